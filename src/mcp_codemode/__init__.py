@@ -1,0 +1,1 @@
+"""An MCP gateway that puts any number of servers and APIs behind one `execute_code` tool."""

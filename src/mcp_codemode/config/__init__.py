@@ -1,0 +1,1 @@
+"""Reading a config, in any host's dialect."""

@@ -1,0 +1,117 @@
+"""The config as the rest of the gateway sees it: one dialect, variables expanded, paths absolute."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", alias_generator=to_camel, populate_by_name=True)
+
+
+class Server(Model):
+    """What every kind of upstream takes."""
+
+    call_seconds: float | None = Field(None, gt=0)
+    max_concurrency: int = Field(32, ge=1)
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    include: tuple[str, ...] = ("*",)
+    exclude: tuple[str, ...] = ()
+    headers: dict[str, str] = {}
+    problem: str | None = None
+    """Why this server alone cannot start, such as an unset variable."""
+
+
+class McpServer(Server):
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: Path | None = None
+    url: str | None = None
+    transport: Literal["stdio", "http", "sse"] = "stdio"
+    """For a URL, the transport to try first."""
+
+
+class BasicAuth(Model):
+    username: str
+    password: str
+
+
+class ClientCredentials(Model):
+    client_id: str
+    client_secret: str
+    scopes: tuple[str, ...] = ()
+
+
+class OpenApiServer(Server):
+    spec: str
+    """An http(s) URL or an absolute path."""
+    base_url: str | None = None
+    allow_origins: tuple[str, ...] = ()
+    auth: dict[str, str | BasicAuth | ClientCredentials] = {}
+
+
+class Limits(Model):
+    run_seconds: float = Field(55, gt=0)
+    memory_mb: int = Field(512, ge=64, le=4096)
+    max_calls: int = Field(5000, ge=0)
+    output_chars: int = Field(20000, ge=500)
+    approval_seconds: float = Field(300, gt=0)
+
+
+class Search(Model):
+    backend: Literal["auto", "keyword", "onnx", "sentence-transformers"] = "auto"
+    model: str | None = None
+
+
+class Policy(Model):
+    allow: tuple[str, ...] = ("*",)
+    deny: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    trust: tuple[str, ...] = ()
+    read_only: bool = False
+    destructive: Literal["ask", "run", "deny"] = "ask"
+
+
+class Records(Model):
+    days: float = Field(7, ge=0)
+    max_mb: float = Field(200, gt=0)
+
+
+class Caller(Model):
+    token: str = Field(min_length=1)
+    policy: Policy | None = None
+
+
+class Http(Model):
+    callers: dict[str, Caller] = {}
+    allowed_hosts: tuple[str, ...] = ()
+    allowed_origins: tuple[str, ...] = ()
+    max_runs: int = Field(8, ge=1)
+    max_queued: int = Field(32, ge=0)
+
+
+class Settings(Model):
+    version: Literal[1] = 1
+    description_chars: int = Field(2000, ge=1000)
+    direct: tuple[str, ...] = ()
+    limits: Limits = Limits()
+    search: Search = Search()
+    policy: Policy = Policy()
+    records: Records = Records()
+    audit_log: Path | None = None
+    http: Http = Http()
+    store: str | None = None
+
+
+class Config(Model):
+    mcp_servers: dict[str, McpServer] = {}
+    openapi: dict[str, OpenApiServer] = {}
+    codemode: Settings = Settings()
+    path: Path | None = None
+    """The file that it came from."""
+    secrets: frozenset[str] = Field(frozenset(), repr=False)
+    """Every value in it that must be masked."""

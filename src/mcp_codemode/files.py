@@ -1,0 +1,50 @@
+"""Where the gateway keeps files, and how it writes them: privately, and whole or not at all."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+_APP = "mcp-codemode"
+
+
+def config_dir() -> Path:
+    return platformdirs.user_config_path(_APP, appauthor=False)
+
+
+def cache_dir() -> Path:
+    """Things that can be rebuilt: the compiled sandbox, catalogs and vectors."""
+    return _folder("MCP_CODEMODE_CACHE_DIR", platformdirs.user_cache_path(_APP, appauthor=False))
+
+
+def state_dir() -> Path:
+    """Things that cannot: run records, learned shapes, tokens and install backups."""
+    return _folder("MCP_CODEMODE_STATE_DIR", platformdirs.user_state_path(_APP, appauthor=False))
+
+
+def _folder(variable: str, default: Path) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser().absolute()
+
+
+def make_private(folder: Path) -> Path:
+    """Create a folder, and any missing parents, for this user alone."""
+    if not folder.is_dir():
+        make_private(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def write_atomically(path: Path, data: bytes, *, mode: int = 0o600) -> None:
+    """Replace a file so that a reader, or a crash, sees the old content or the new."""
+    descriptor, temporary = tempfile.mkstemp(dir=make_private(path.parent), prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.chmod(temporary, mode)
+        os.replace(temporary, path)
+    except BaseException:
+        Path(temporary).unlink(missing_ok=True)
+        raise

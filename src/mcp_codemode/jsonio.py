@@ -1,0 +1,47 @@
+"""JSON as upstreams really send it: fast when it is clean, and still readable when it is not."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def clean(text: str) -> str:
+    """Replace halves of surrogate pairs, which no UTF-8 stream can carry."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def loads(data: bytes | str | msgspec.Raw) -> Any:
+    """Parse JSON, accepting NaN and replacing bad UTF-8 and lone surrogates. Raises ValueError."""
+    try:
+        try:
+            return msgspec.json.decode(data)
+        except (msgspec.DecodeError, UnicodeError):
+            text = clean(data) if isinstance(data, str) else bytes(data).decode(errors="replace")
+            value = json.loads(text)
+            return json.loads(clean(json.dumps(value, ensure_ascii=False))) if _SURROGATE_ESCAPE.search(text) else value
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+
+
+def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
+    """Compact UTF-8 JSON. A `msgspec.Raw` passes through unparsed; NaN and the infinities become null."""
+    try:
+        return (_SORTED if sort_keys else _PLAIN).encode(value)
+    except UnicodeError:
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys, default=loads)
+        return clean(text).encode()
+
+
+def _plain_text(value: object) -> str:
+    if isinstance(value, str):
+        return str.__str__(value)
+    raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+_PLAIN = msgspec.json.Encoder(enc_hook=_plain_text)
+_SORTED = msgspec.json.Encoder(enc_hook=_plain_text, order="sorted")

@@ -1,0 +1,124 @@
+"""The values that pass between the gateway's layers."""
+
+import base64
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+Json = dict[str, Any]
+
+MAX_RESULT_BYTES = 64 * 1024 * 1024
+"""The largest answer taken from an upstream. Past it a call fails, so the gateway's memory stays bounded."""
+
+MEDIA_KEY = "$media"
+"""Marks binary content inside JSON: `{"$media": "<base64>", "mimeType": "image/png"}`."""
+
+
+@dataclass(frozen=True)
+class Schemas:
+    """A tool's JSON Schemas. Each is whole: every `$ref` that can be resolved points inside it."""
+
+    input: Json
+    output: Json | None = None
+    """The type of the value that a script gets, so without any `{"result": X}` wrapper."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """One upstream tool, under its original name."""
+
+    name: str
+    description: str
+    load_schemas: Callable[[], Schemas]
+    """Deferred, because an API of thousands of operations is cheap only while its schemas stay untouched."""
+    parameter_text: str = ""
+    """The parameters' names and descriptions, for search."""
+    read_only: bool = False
+    idempotent: bool = False
+    destructive: bool = False
+    """True only where the upstream says so explicitly."""
+    definition: Json | None = None
+    """An MCP server's own listing of the tool, in wire spelling."""
+
+    @cached_property
+    def schemas(self) -> Schemas:
+        return self.load_schemas()
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What a call returned, as JSON text, so that a large result reaches the script without being rebuilt."""
+
+    value: bytes
+    has_media: bool = False
+    """Whether `value` or `blocks` holds a `MEDIA_KEY` object."""
+    blocks: bytes | None = None
+    """Only when the call asked for `raw`: a JSON list of the content blocks, text as strings."""
+    unread_media: int = 0
+    """How many media blocks came beside structured content, and so are not in `value`."""
+    status: int | None = None
+    headers: Mapping[str, str] | None = None
+    wire: bytes | None = None
+    """Only when the call asked for `raw`: an MCP server's whole `CallToolResult`."""
+
+
+class Binary(str):
+    """Bytes or media that a script passed as an argument. As a string it is base64, which is what schemas expect."""
+
+    mime_type: str | None = None
+
+    @property
+    def data(self) -> bytes:
+        return base64.b64decode(self)
+
+
+Progress = Callable[[float, float | None, str | None], None]
+"""Takes progress, total and message."""
+
+Elicit = Callable[[Json], Awaitable[Json]]
+"""Puts a question to the user: MCP's elicitation params in, its result out, both in wire spelling."""
+
+
+@dataclass(eq=False, slots=True)
+class Peer:
+    """The way back to the user from one run. Calls of the same run share one."""
+
+    progress: Progress | None = None
+    elicit: Elicit | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """One call on its way to an upstream."""
+
+    tool: Tool
+    arguments: Json
+    peer: Peer = field(default_factory=Peer)
+    raw: bool = False
+    repeatable: bool = False
+    """Read-only or idempotent, after the config's overrides: only then may it be sent twice."""
+    deadline: float | None = None
+    """When the broker will cancel it, on the event loop's clock."""
+    sent: bool = False
+    """Set by the upstream just before the request leaves. A cancellation after that is an unknown outcome."""
+
+
+State = Literal["connecting", "ready", "failed", "needs login"]
+
+
+@dataclass(frozen=True)
+class Status:
+    state: State = "connecting"
+    cause: str = ""
+    connect_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What an upstream offers. A change gives a new object, so identity tells whether anything changed."""
+
+    tools: tuple[Tool, ...]
+    instructions: str = ""
+    prompts: tuple[Json, ...] = ()
+    has_resources: bool = False

@@ -1,0 +1,1 @@
+"""Where tools come from: MCP servers and OpenAPI services, behind one protocol."""

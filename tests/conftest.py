@@ -1,0 +1,57 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support import CACHE
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+CORPUS = os.environ.get("MCP_CODEMODE_CORPUS")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    left_out = {"corpus": not CORPUS, "slow": not config.getoption("--slow")}
+    dropped = [item for item in items if any(out and item.get_closest_marker(m) for m, out in left_out.items())]
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = [item for item in items if item not in dropped]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not CORPUS:
+        terminalreporter.line("Corpus tests were deselected: MCP_CODEMODE_CORPUS is not set.")
+    if not config.getoption("--slow"):
+        terminalreporter.line("Slow tests were deselected: pass --slow to run them.")
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    return Path(CORPUS).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_folders(tmp_path_factory):
+    """Tests never touch the user's own folders. They share one cache, so the sandbox compiles once."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MCP_CODEMODE_CACHE_DIR", str(CACHE))
+        patch.setenv("MCP_CODEMODE_STATE_DIR", str(tmp_path_factory.mktemp("state")))
+        patch.delenv("MCP_CODEMODE_CONFIG", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def state_dir(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("MCP_CODEMODE_STATE_DIR", str(folder))
+    return folder
