@@ -1,0 +1,21 @@
+"""Runs untrusted Python on WebAssembly, with one callback to the outside and hard limits."""
+
+from codemode_sandbox.clock import Clock
+from codemode_sandbox.contents import available_modules
+from codemode_sandbox.limits import MAX_SCRIPT_BYTES
+from codemode_sandbox.models import Failure, Job, Media, Outcome, Reply, SandboxError
+from codemode_sandbox.pool import Interpreter, Sandbox
+
+__all__ = [
+    "MAX_SCRIPT_BYTES",
+    "Clock",
+    "Failure",
+    "Interpreter",
+    "Job",
+    "Media",
+    "Outcome",
+    "Reply",
+    "Sandbox",
+    "SandboxError",
+    "available_modules",
+]

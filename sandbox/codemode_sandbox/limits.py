@@ -1,0 +1,1 @@
+MAX_SCRIPT_BYTES = 2**20

@@ -1,0 +1,77 @@
+"""What goes into a run and what comes out of it."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from codemode_sandbox.clock import Clock
+
+FailureKind = Literal["syntax", "exception", "time", "memory", "recursion", "output", "calls", "crash"]
+
+
+class SandboxError(Exception):
+    """The sandbox itself cannot work. A script's own failure is a `Failure`, and is never raised."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """The answer to one request.
+
+    `data` is JSON. With `error` it is {"message", "tool"?, "status"?, "body"?}, which the script gets as a
+    `ToolError`. With `media` it holds {"$media": base64, "mimeType": str} objects, which become media objects.
+    """
+
+    data: bytes
+    error: bool = False
+    media: bool = False
+
+
+@dataclass
+class Job:
+    """One script, and all that it may reach.
+
+    `host` gets each request's operation and its untrusted payload. A future that it returns is cancelled only when
+    the script cancels that call; those still outstanding when the run ends are left for the host to settle.
+    `on_wait` is told whenever the script blocks with no reply ready: the requests outstanding, and the seconds to
+    its next timer. `printed` grows as the script prints, so that it survives a cancellation.
+    """
+
+    code: str
+    host: Callable[[str, dict[str, Any]], Reply | asyncio.Future[Reply]]
+    clock: Clock
+    max_calls: int = 5000
+    seed: int = 0
+    servers: Sequence[str] = ()
+    on_wait: Callable[[int, float | None], None] | None = None
+    printed: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """An image, a sound or a file that the script printed or returned. `data` is base64."""
+
+    mime_type: str
+    data: str
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why a script stopped. `frames` are its own (line, source) pairs, innermost last."""
+
+    kind: FailureKind
+    message: str
+    frames: tuple[tuple[int, str], ...] = ()
+    hint: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a run ended. `value` is JSON text, and `shown` is the same value as a model should read it."""
+
+    output: str = ""
+    stderr: str = ""
+    value: str | None = None
+    shown: str | None = None
+    media: tuple[Media, ...] = ()
+    failure: Failure | None = None
