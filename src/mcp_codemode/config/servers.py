@@ -1,0 +1,173 @@
+"""One server's entry, made ready to start. What is wrong only here and now becomes its `problem`."""
+
+import io
+import logging
+import os
+import re
+import shlex
+import shutil
+from typing import Any
+
+from mcp_codemode.config import dialects
+from mcp_codemode.config.mistakes import Key, Mistake, keys_of, nearest, spell, table_at, validate
+from mcp_codemode.config.models import BasicAuth, ClientCredentials, McpServer, OpenApiServer, Server
+from mcp_codemode.config.variables import Scope, expand_home
+
+logger = logging.getLogger(__name__)
+
+_SHARED = [name for name in keys_of(Server) if name != "problem"]
+_OPENAPI = [name for name in keys_of(OpenApiServer) if name != "problem"]
+_MCP = [*_SHARED, "command", "args", "env", "envFile", "cwd", "url", "type"]
+_SWITCHES = ["disabled", "enabled"]
+_CODEX = ["env_vars", "env_http_headers", "bearer_token_env_var"]
+_TRANSPORTS = {"stdio": "stdio", "local": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}
+_HTTP_URL = re.compile(r"https?://[^/\s]+.*", re.IGNORECASE)
+
+
+def mcp_server(raw: Any, key: Key, scope: Scope) -> McpServer:
+    entry = dialects.translate(raw, key)
+    known = [*_MCP, *_SWITCHES, *_CODEX, *(name for names in dialects.SYNONYMS.values() for name in names)]
+    _warn_of_near_misses(entry, known, key)
+    if entry.get("envFile"):
+        _load_env_file(entry["envFile"], (*key, "envFile"), scope)
+    fields = _shared(entry, key, scope)
+    declared = re.sub("[-_]", "", entry.get("type", "")).lower()
+    transport = _TRANSPORTS.get(declared)
+    if declared in ("ws", "websocket", "sdk"):
+        scope.problems.append(Mistake((*key, "type"), f"{declared} is not supported. Use stdio, http or sse."))
+    elif declared and not transport:
+        raise Mistake((*key, "type"), 'must be "stdio", "http" or "sse".')
+    elif entry.get("command") and entry.get("url") and not transport:
+        raise Mistake(key, 'has both "command" and "url". Remove one, or choose with "type".')
+    elif entry.get("command", "").strip() and transport in (None, "stdio"):
+        fields |= _process(entry, key, scope)
+    elif entry.get("url") and transport != "stdio":
+        url = _url(entry["url"], (*key, "url"), scope)
+        guess = "sse" if url.partition("?")[0].rstrip("/").endswith("/sse") else "http"
+        fields |= {"url": url, "transport": transport or guess}
+    elif "settings" in entry or entry.get("source") == "extension":
+        scope.problems.append(Mistake(key, 'only its Zed extension can start it. Give it a "command" or a "url".'))
+    else:
+        needs = {None: '"command" (a program to start) or "url"', "stdio": '"command"'}.get(transport, '"url"')
+        typos = [f' Is "{name}" meant to be "{ours}"?' for name in entry if (ours := _near(name, ["command", "url"]))]
+        hint = ' An API with a "spec" belongs under "openapi".' if "spec" in entry else "".join(typos)
+        raise Mistake(key, f"needs {needs}.{hint}")
+    return validate(McpServer, fields | _problem(scope), key)
+
+
+def openapi_server(raw: Any, key: Key, scope: Scope) -> OpenApiServer:
+    if not isinstance(raw, dict):
+        raise Mistake(key, 'must be an object, such as {"spec": "openapi.json"}.')
+    entry = dialects.translate(raw, key)
+    _warn_of_near_misses(entry, [*_OPENAPI, *_SWITCHES], key)
+    fields = _shared(entry, key, scope)
+    if not isinstance(entry.get("spec"), str) or not entry["spec"]:
+        raise Mistake((*key, "spec"), "must be the path or URL of an OpenAPI document.")
+    spec = scope.expand(entry["spec"], (*key, "spec"))
+    fields["spec"] = spec if _HTTP_URL.fullmatch(spec) else str(scope.path(spec))
+    if "baseUrl" in entry:
+        fields["baseUrl"] = _url(str(entry["baseUrl"]), (*key, "baseUrl"), scope)
+    if "allowOrigins" in entry:
+        fields["allowOrigins"] = expand_all(entry["allowOrigins"], (*key, "allowOrigins"), scope)
+    auth = expand_all(table_at((*key, "auth"), entry.get("auth")), (*key, "auth"), scope)
+    fields["auth"] = {scheme: _credential(value, (*key, "auth", scheme)) for scheme, value in auth.items()}
+    return validate(OpenApiServer, fields | _problem(scope), key)
+
+
+def expand_all(value: Any, key: Key, scope: Scope) -> Any:
+    if isinstance(value, dict):
+        return {name: expand_all(item, (*key, name), scope) for name, item in table_at(key, value).items()}
+    if isinstance(value, list):
+        return [expand_all(item, (*key, index), scope) for index, item in enumerate(value)]
+    return scope.expand(value, key) if isinstance(value, str) else value
+
+
+def _shared(entry: dict[str, Any], key: Key, scope: Scope) -> dict[str, Any]:
+    fields = {name: expand_all(entry[name], (*key, name), scope) for name in _SHARED if name in entry}
+    headers = fields.get("headers", {})
+    for header, variable in entry.get("env_http_headers", {}).items():
+        if value := scope.lookup(variable):
+            headers[header] = value
+    if variable := entry.get("bearer_token_env_var"):
+        if token := scope.lookup(variable):
+            headers["Authorization"] = f"Bearer {token}"
+        else:
+            scope.unset(variable, (*key, "bearer_token_env_var"))
+    fields["headers"] = {name: value.strip() for name, value in headers.items()}
+    for name, value in fields["headers"].items():
+        # An HTTP library would refuse it too, but with the value in its message.
+        if re.search(r"[\r\n\0]", value):
+            scope.problems.append(Mistake((*key, "headers", name), "holds a line break. Put the value on one line."))
+    return fields
+
+
+def _process(entry: dict[str, Any], key: Key, scope: Scope) -> dict[str, Any]:
+    env = dict(scope.env_file)
+    env |= {name: value for name in entry.get("env_vars", ()) if (value := scope.lookup(name)) is not None}
+    env |= {name: expand_home(scope.expand(text, (*key, "env", name))) for name, text in entry.get("env", {}).items()}
+    command = scope.expand(entry["command"], (*key, "command")).strip()
+    args = [scope.expand(text, (*key, "args", index), env) for index, text in enumerate(entry.get("args", ()))]
+    cwd = scope.path(scope.expand(entry.get("cwd", ""), (*key, "cwd")))
+    if not args and " " in command and not os.path.exists(scope.path(command, cwd)):
+        command, *args = split_command(command)
+    if re.search(r"[/\\]", command) and not os.path.isabs(command):
+        command = str(scope.path(command, cwd))
+    for name, text in (("command", command), ("cwd", str(cwd))):
+        if re.search(r"[\0-\x1f]", text):
+            advice = r"holds a control character. In a Windows path, write \\ for each backslash."
+            raise Mistake((*key, name), advice)
+    return {"command": command, "args": [expand_home(text) for text in args], "env": env, "cwd": cwd}
+
+
+def split_command(command: str) -> list[str]:
+    """Cursor takes a whole command line as `command`. A path with spaces in it stays whole."""
+    try:
+        words = [word.strip('"') for word in shlex.split(command, posix=os.name != "nt")]
+    except ValueError:
+        return [command]
+    return words if words and (shutil.which(words[0]) or not re.search(r"[/\\]", command.split()[0])) else [command]
+
+
+def _load_env_file(name: str, key: Key, scope: Scope) -> None:
+    from dotenv import dotenv_values
+
+    text = scope.read(scope.expand(name, key), key)
+    values = dotenv_values(stream=io.StringIO(text, newline=None), interpolate=False)
+    scope.env_file = {name: value for name, value in values.items() if value is not None}
+
+
+def _url(text: str, key: Key, scope: Scope) -> str:
+    url = scope.expand(text, key).strip()
+    if not _HTTP_URL.fullmatch(url):
+        mistake = Mistake(key, "must be a URL that starts with http:// or https://.")
+        if url == text and not scope.problems and not url.startswith(("ws://", "wss://")):
+            raise mistake
+        if not scope.problems:
+            scope.problems.append(mistake)
+    return url
+
+
+def _credential(value: Any, key: Key) -> str | BasicAuth | ClientCredentials:
+    if isinstance(value, dict):
+        if any(str(name).lower().startswith(("client", "scope")) for name in value):
+            return validate(ClientCredentials, value, key)
+        return validate(BasicAuth, value, key)
+    if not isinstance(value, str):
+        raise Mistake(
+            key, 'must be a key or token in quotes, {"username", "password"} or {"clientId", "clientSecret"}.'
+        )
+    return value
+
+
+def _problem(scope: Scope) -> dict[str, str | None]:
+    return {"problem": " ".join(dict.fromkeys(map(str, scope.problems))) or None}
+
+
+def _near(name: str, known: list[str]) -> str | None:
+    return None if name in known else nearest(name, known)
+
+
+def _warn_of_near_misses(entry: dict[str, Any], known: list[str], key: Key) -> None:
+    for name in entry:
+        if guess := _near(name, known):
+            logger.warning('%s is ignored. Did you mean "%s"?', spell((*key, name)), guess)

@@ -1,0 +1,107 @@
+"""Variables in every host's spelling, and paths that start at the config."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mcp_codemode.config import documents, secrets
+from mcp_codemode.config.mistakes import Key, Mistake
+from mcp_codemode.errors import ConfigError
+
+REFERENCE = re.compile(
+    r"\$\{(?P<braced>(?:[^{}]|\{[^{}]*\})*+)\}|\$(?P<bare>[A-Za-z_]\w*)|%(?P<percent>[A-Za-z_]\w+)%", re.ASCII
+)
+VARIABLE = re.compile(r"(?:env:)?(?P<name>[A-Za-z_]\w*(?:\(x86\))?)(?::-(?P<default>.*))?", re.ASCII | re.DOTALL)
+HOST_ONLY = re.compile(r"(?:input|config|command|workspaceFolder):[^-].*|user_config\..+")
+WORKSPACE = ("workspaceFolder", "workspaceRoot", "workspaceFolderBasename")
+# Without braces, "$x" may be part of a password or a shell script. Only these shapes are surely meant as variables.
+_SURELY_VARIABLE = re.compile(r"(?:Bearer )?(?:\$[A-Z][A-Z0-9_]+|%[A-Z][A-Z0-9_]+%)(?:[/\\].*)?")
+_PROJECT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".zed")
+
+
+def workspace_of(path: Path) -> Path | None:
+    """The project that a host's file belongs to, or None for any other file."""
+    if path.parent.name in _PROJECT_FOLDERS and path.parent.parent != Path.home():
+        return path.parent.parent
+    return path.parent if path.name == ".mcp.json" else None
+
+
+def constants(workspace: Path | None) -> dict[str, str]:
+    """The `${names}` that do not come from the environment. The last two are how a literal sign is written."""
+    known = {"userHome": str(Path.home()), "pathSeparator": os.sep, "/": os.sep, "$": "$", "%": "%"}
+    if workspace:
+        known |= zip(WORKSPACE, (str(workspace), str(workspace), workspace.name), strict=True)
+    return known
+
+
+def expand_home(text: str) -> str:
+    return os.path.expanduser(text) if text == "~" or text.startswith(("~/", "~\\")) else text
+
+
+@dataclass
+class Scope:
+    """Expands the values of one server, or of the settings, and collects what it meets on the way."""
+
+    folder: Path
+    workspace: Path | None = None
+    env_file: dict[str, str] = field(default_factory=dict)
+    problems: list[Mistake] = field(default_factory=list)
+    secrets: set[str] = field(default_factory=set)
+
+    def lookup(self, name: str) -> str | None:
+        value = os.environ.get(name, self.env_file.get(name))
+        self.secrets.update(secrets.in_variable(name, value or ""))
+        return value
+
+    def expand(self, text: str, key: Key, own: Mapping[str, str] | None = None) -> str:
+        """Replace references in one pass. Unbraced names in `own` are left for the server's shell to expand."""
+
+        def replace(match: re.Match[str]) -> str:
+            if match["braced"] is not None:
+                value = self._braced(match["braced"], key)
+            elif (name := match["bare"] or match["percent"]) in (own or ()):
+                value = None
+            elif (value := self.lookup(name)) is None and _SURELY_VARIABLE.fullmatch(text):
+                self.unset(name, key)
+            return match[0] if value is None else value
+
+        return REFERENCE.sub(replace, text)
+
+    def unset(self, name: str, key: Key) -> None:
+        advice = "Set it in the environment that starts the gateway, or write the value in the config."
+        self.problems.append(Mistake(key, f"the variable {name} is not set. {advice}"))
+
+    def path(self, text: str, *other_starts: Path) -> Path:
+        """An absolute path. Hosts start a project's paths at its root, so a file that is there is the one meant."""
+        starts = (self.workspace or self.folder, self.folder, *other_starts)
+        # Links are not resolved: a virtual environment's python is one.
+        paths = [Path(os.path.abspath(start / expand_home(text))) for start in starts]
+        return next(filter(os.path.exists, paths), paths[0])
+
+    def read(self, name: str, key: Key) -> str:
+        path = self.path(name)
+        try:
+            return documents.decode(documents.read(path), path)[0]
+        except ConfigError as error:
+            self.problems.append(Mistake(key, str(error)))
+            return ""
+
+    def _braced(self, body: str, key: Key) -> str | None:
+        if body in (known := constants(self.workspace)):
+            return known[body]
+        if body in WORKSPACE or HOST_ONLY.fullmatch(body):
+            advice = "Write the value in its place, or a variable such as ${NAME}."
+            self.problems.append(Mistake(key, f"only the host can fill in ${{{body}}}. {advice}"))
+        elif match := VARIABLE.fullmatch(body):
+            value = self.lookup(match["name"])
+            if not value and match["default"] is not None:
+                value = self.expand(match["default"], key)
+                self.secrets.update(secrets.in_variable(match["name"], value))
+            elif value is None:
+                self.unset(match["name"], key)
+            return value
+        elif body.startswith("file:"):
+            return self.read(self.expand(body.removeprefix("file:"), key), key).strip()
+        return None
