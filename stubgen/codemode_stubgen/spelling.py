@@ -1,0 +1,52 @@
+"""Types as Python expressions."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from .model import Atom, Container, Record, Type, TypeRef, Value, leaves, options, union
+from .text import CUT, quoted
+
+VOCABULARY: Mapping[str, tuple[str, ...]] = {
+    "builtins": ("bool", "bytes", "dict", "float", "int", "list", "str", "tuple"),
+    "typing": ("Any", "Literal", "Never", "NotRequired", "Required", "TypeAlias", "TypedDict"),
+    "._runtime": ("Media",),
+}
+"""Every word that a stub takes for granted, by the module that it comes from."""
+
+
+def spell(type_: Type, renamed: Mapping[str, str] = MappingProxyType({})) -> str:
+    """The type with named types by name. `renamed` replaces the words that something else has hidden."""
+    if isinstance(type_, TypeRef):
+        return type_.name
+    if isinstance(type_, Atom):
+        return renamed.get(type_.name, type_.name)
+    if isinstance(type_, Container):
+        return f"{renamed.get(type_.name, type_.name)}[{', '.join(spell(a, renamed) for a in type_.arguments)}]"
+    values = [option.source for option in options(type_) if isinstance(option, Value)]
+    literal = [f"{renamed.get('Literal', 'Literal')}[{', '.join(values)}]"] if values else []
+    return " | ".join(literal + [spell(o, renamed) for o in options(type_) if not isinstance(o, Value)])
+
+
+def sketch(type_: Type, width: int, depth: int = 2) -> str:
+    """The type without names, for a line that stands alone. It shows up to `width` values, or keys of an object."""
+    if isinstance(type_, Atom):
+        return type_.name
+    if isinstance(type_, Container):
+        if depth < 0:
+            return type_.name
+        return f"{type_.name}[{', '.join(sketch(a, width, depth - 1) for a in type_.arguments)}]"
+    if isinstance(type_, TypeRef) and type_.is_record:
+        if not width or depth <= 0 or not isinstance(record := type_.definition, Record):
+            return "dict"
+        keys = []
+        for field in sorted(record.fields, key=lambda field: not field.required)[:width]:
+            inner = sketch(field.type, width, 0)
+            keys.append(f"{quoted(field.key)}: {inner if field.required else f'NotRequired[{inner}]'}")
+        return "{" + ", ".join(keys + [CUT] * (len(record.fields) > width)) + "}"
+    found = options(union(leaves(type_)))
+    values = [option.source for option in found if isinstance(option, Value)]
+    others = [option for option in found if not isinstance(option, Value)]
+    shown = max(width, 2)
+    texts = [f"Literal[{', '.join(values[:shown] + [CUT] * (len(values) > shown))}]"] if values else []
+    texts += dict.fromkeys(sketch(option, width if len(others) <= 3 else 0, depth) for option in others[:8])
+    return " | ".join(texts + [CUT] * (len(others) > 8))
