@@ -1,7 +1,20 @@
 """JSON Schema to a type model to Python stubs. Pure: no I/O, and no schema makes it raise."""
 
 from .arguments import Parameters, parameters
+from .compact import Stub, expand, signature, stub
 from .model import Function, TypeRef
 from .names import python_names
+from .written import package
 
-__all__ = ["Function", "Parameters", "TypeRef", "parameters", "python_names"]
+__all__ = [
+    "Function",
+    "Parameters",
+    "Stub",
+    "TypeRef",
+    "expand",
+    "package",
+    "parameters",
+    "python_names",
+    "signature",
+    "stub",
+]

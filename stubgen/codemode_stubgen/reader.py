@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from .document import MAX_DEPTH, OBJECT_KEYWORDS, SHAPE_KEYWORDS, Document, Members, Schema, kinds, listed, mapped
 from .model import (
@@ -27,7 +27,7 @@ from .model import (
 )
 from .names import digest, identifier, pascal
 from .notes import description, notes
-from .spelling import VOCABULARY, spell
+from .spelling import WORDS, spell
 from .text import quoted
 
 _MAX_INLINE = 140
@@ -41,7 +41,6 @@ _MAX_LITERAL = 10**100
 _SCALARS = {"string": STR, "integer": INT, "number": FLOAT, "boolean": BOOL, "null": NONE}
 _VALUE_KINDS = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 _OWN_SHAPE = SHAPE_KEYWORDS - {"$ref", "allOf"}
-_RESERVED = ("ToolError", *(word for words in VOCABULARY.values() for word in words))
 
 
 class Namespace:
@@ -52,7 +51,7 @@ class Namespace:
         self.components: dict[str, list[tuple[Document, Any]]] = {}
         self.documents: list[Document] = []
         """Kept alive, because `types` knows schemas by their identity."""
-        self._uses = dict.fromkeys((*_RESERVED, *taken), 1)
+        self._uses = dict.fromkeys(("ToolError", *WORDS, *taken), 1)
 
     def claim(self, wanted: str) -> str:
         name = stem = identifier(wanted if wanted[:1].isalpha() else f"Type{wanted}")
@@ -118,7 +117,8 @@ class Reader:
         found = self._read(schemas, name)
         del self._reading[key]
         if alias := self._recursive.pop(key, None):
-            alias.read = lambda: found
+            value = ANY if _is_own_member(alias, found) else found
+            alias.read = lambda: value
         known[key] = alias or self._shorten(found, name)
         return known[key]
 
@@ -186,7 +186,7 @@ class Reader:
         is_only_choice = sum(1 for _ in self.document.alternatives(parts)) == 1
         is_typed = kinds(parts) is not None
         is_alone = sum(isinstance(b, dict) and b.get("type") != "null" and "not" not in b for b in branches) == 1
-        found = []
+        found: list[Type] = []
         for number, branch in enumerate(branches, 1):
             if not isinstance(branch, dict):
                 found.append(NEVER if branch is False else ANY)
@@ -247,6 +247,17 @@ def _join(owner: str, part: str) -> str:
     """An inline type is named for the way to it, which starts at a tool or a component and so seldom clashes."""
     name = owner + part
     return name if len(name) <= _MAX_NAME else f"{owner[:20]}{part[:22]}{digest(name)[:4].upper()}"
+
+
+def _is_own_member(alias: TypeRef, value: Type) -> bool:
+    pending, seen = [value], set()
+    while pending:
+        for option in options(pending.pop()):
+            if isinstance(option, TypeRef) and not option.is_record and option not in seen:
+                seen.add(option)
+                # Not `definition`, which would fix the value of an alias that is still being read.
+                pending.append(cast(Type, option.read()))
+    return alias in seen
 
 
 def _has_shape(schema: Schema) -> bool:

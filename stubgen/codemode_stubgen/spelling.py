@@ -1,17 +1,20 @@
 """Types as Python expressions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 
 from .model import Atom, Container, Record, Type, TypeRef, Value, leaves, options, union
-from .text import CUT, quoted
+from .names import identifier
+from .text import CUT, clip, one_line, quoted
 
 VOCABULARY: Mapping[str, tuple[str, ...]] = {
     "builtins": ("bool", "bytes", "dict", "float", "int", "list", "str", "tuple"),
     "typing": ("Any", "Literal", "Never", "NotRequired", "Required", "TypeAlias", "TypedDict"),
-    "._runtime": ("Media",),
+    "._runtime": ("Media", "OMITTED", "outside_gateway"),
 }
 """Every word that a stub takes for granted, by the module that it comes from."""
+
+WORDS = frozenset(word for words in VOCABULARY.values() for word in words)
 
 
 def spell(type_: Type, renamed: Mapping[str, str] = MappingProxyType({})) -> str:
@@ -50,3 +53,21 @@ def sketch(type_: Type, width: int, depth: int = 2) -> str:
     texts = [f"Literal[{', '.join(values[:shown] + [CUT] * (len(values) > shown))}]"] if values else []
     texts += dict.fromkeys(sketch(option, width if len(others) <= 3 else 0, depth) for option in others[:8])
     return " | ".join(texts + [CUT] * (len(others) > 8))
+
+
+def fits_class(record: Record) -> bool:
+    """Whether `class` syntax can hold every key. It would mangle `__x`, and let `str` hide the type."""
+    return all(
+        identifier(field.key) == field.key and not field.key.startswith("__") and field.key not in WORDS
+        for field in record.fields
+    )
+
+
+def rules(record: Record) -> list[str]:
+    """What holds for an object's keys together, which a TypedDict cannot say."""
+    extra = [] if record.extra is None else [f"other keys: {spell(record.extra)}"]
+    return [one_of(record.choices), *extra] if record.choices else extra
+
+
+def one_of(choices: Iterable[Iterable[str]]) -> str:
+    return clip(one_line("needs one of: " + " | ".join("+".join(choice) for choice in choices)), 160)

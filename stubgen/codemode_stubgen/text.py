@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Sequence
 
 CUT = "…"
 
@@ -52,3 +53,8 @@ def first_sentence(text: str) -> str:
     paragraph = one_line(_PARAGRAPH_END.split(text.strip()[:1000], maxsplit=1)[0])
     end = _SENTENCE_END.search(paragraph)
     return paragraph[: end.end()] if end else paragraph
+
+
+def with_facts(prose: str, facts: Sequence[str]) -> str:
+    listed = ", ".join(facts)
+    return f"{prose} ({listed})" if prose and listed else prose or listed

@@ -1,0 +1,228 @@
+"""The rendering that a model reads: as much of a tool as fits a budget, in few tokens."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from . import templates
+from .arguments import Parameters, read_parameters
+from .model import MEDIA, Field, Function, Record, Type, TypeRef, Value, mentions, options
+from .names import unused
+from .reader import Namespace, result_type
+from .selection import Selection, required_first
+from .spelling import fits_class, one_of, rules, sketch, spell
+from .text import CUT, clip, docstring, first_sentence, printable, quoted, size, tidy
+
+_OBSERVED = "observed in earlier results, not guaranteed"
+_MEDIA = "has .mime_type and .data"
+
+
+@dataclass(frozen=True)
+class Stub:
+    text: str
+    types: Mapping[str, TypeRef]
+    """Every named type that the text mentions, whether or not it is opened there."""
+    complete: bool
+    """Whether nothing was cut."""
+
+
+def stub(f: Function, max_chars: int | None = None) -> Stub:
+    """A tool as Python, within `max_chars` of UTF-8 whenever its required parameters alone fit."""
+    namespace = Namespace([f.name])
+    table, result = read_parameters(f.input_schema, f.name, namespace), result_type(f, namespace)
+    selection = Selection()
+    chosen = {table.keys[name] for choice in table.choices for name in choice}
+    for key in table.required:
+        selection.require(table.fields[key])
+    selection.offer_prose(None, tidy(f.description), 0)
+    for position, field in enumerate(field for field in table.fields.values() if not field.required):
+        selection.offer_field(field, 0.5 if field.key in chosen else 1, position)
+    selection.offer_type(result, 1.7)
+    if table.extra:
+        selection.offer_type(table.extra, 1)
+
+    bare = _bare(f, table, result)
+    fixed = size(bare.text) - size(f"... ...  # observed {CUT}")
+    fitted = _fit(selection, max_chars, fixed, lambda: _Page(selection).of_function(f, table, result))
+    return fitted or bare
+
+
+def expand(ref: TypeRef, max_chars: int) -> Stub:
+    """One named type, and as many of the types that it mentions as fit."""
+    selection = Selection()
+    selection.offer_type(ref, 0)
+    fitted = _fit(selection, max_chars, 0, lambda: _Page(selection).of_type(ref))
+    return fitted or Stub(f"{ref.name} = ...  # {CUT}", {ref.name: ref}, complete=False)
+
+
+def signature(f: Function, max_chars: int = 300) -> str:
+    """A tool on one line, with a one-sentence summary. Objects are shown in place, since nothing defines them."""
+    namespace = Namespace()
+    table, result = read_parameters(f.input_schema, f.name, namespace), result_type(f, namespace)
+    summary = first_sentence(f.description)
+    room = max_chars - (min(size(summary), 80, max_chars // 4) + len("  # ") if summary else 0)
+    fields = [(name, table.fields[key]) for name, key in table.keys.items()]
+
+    def line(count: int, width: int, result_width: int) -> str:
+        rows = [f"{n}: {sketch(field.type, width)}{'' if field.required else ' = ...'}" for n, field in fields[:count]]
+        rest = [f"{CUT}+{len(fields) - count}"] if count < len(fields) else _kwargs(table, lambda t: sketch(t, 0))
+        returned = sketch(result, result_width) + " (observed)" * f.observed
+        return f"{_path(f)}({', '.join(['*'] * bool(rows) + rows + rest)}) -> {returned}"
+
+    most = max(min(len(fields), room // len("a: int = ..., ")), len(table.required))
+    attempts = [(most, 8, 8), (most, 8, 0), (most, 4, 0)]
+    for attempt in attempts + [(count, 0, 0) for count in range(most, len(table.required) - 1, -1)]:
+        if size(text := line(*attempt)) <= room:
+            break
+    left = max_chars - size(text) - len("  # ")
+    return f"{text}  # {clip(summary, left)}" if summary and left >= min(size(summary), 12) else text
+
+
+def _fit(selection: Selection, budget: int | None, fixed: int, draw: Callable[[], Stub]) -> Stub | None:
+    limit = math.inf if budget is None else budget
+    selection.grow(limit - fixed)
+    while (excess := size((drawn := draw()).text) - limit) > 0:
+        # Steps are larger on the page than they claim, so taking back the whole excess would overshoot.
+        if not selection.shrink(math.ceil(excess * 0.7)):
+            return None
+    return drawn if drawn.text else None
+
+
+def _bare(f: Function, table: Parameters, result: Type) -> Stub:
+    """The least that can be called: what is left when even the markers do not fit."""
+    required = {name: table.fields[key].type for name, key in table.keys.items() if table.fields[key].required}
+    rows = ["*"] * bool(required) + [f"{name}: {spell(type_)}" for name, type_ in required.items()]
+    text = f"# await {_path(f)}(...)\nasync def {f.name}({', '.join(rows)}) -> {spell(result)}: ..."
+    types = {ref.name: ref for type_ in (*required.values(), result) for ref in mentions(type_)}
+    return Stub(f"{text}  # {'observed ' * f.observed}{CUT}", types, complete=False)
+
+
+class _Page:
+    """One drawing of a selection. Types follow in the order in which they are first mentioned."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        self._refs: list[TypeRef] = []
+        self._types: dict[str, TypeRef] = {}
+        self._unfinished: list[str] = []
+
+    def of_function(self, f: Function, table: Parameters, result: Type) -> Stub:
+        names = {key: name for name, key in table.keys.items()}
+        rows, rest = self._rows(
+            table.fields.values(),
+            lambda field: names[field.key],
+            lambda field, type_: type_ if field.required else f"{type_} = ...",
+        )
+        rows = [("*", "")] * bool(rows) + rows + [(code, "") for code in _kwargs(table, self._spell)]
+        remarks = [rest] * bool(rest) + ([one_of(table.choices)] if table.choices else [])
+        needed = [names[key] for key in table.required] + list(table.choices[0] if table.choices else ())
+        prose = self._selection.prose(None)
+        function = {
+            "path": _path(f),
+            "name": f.name,
+            "call": ", ".join(f"{name}=..." for name in needed),
+            "one_line": not remarks and not any(comment for _, comment in rows),
+            "rows": rows,
+            "remarks": remarks,
+            "result": self._spell(result),
+            "comment": _comment(_OBSERVED * f.observed, _MEDIA * (MEDIA in options(result))),
+            "docstring": prose and docstring(prose),
+        }
+        types = self._definitions()
+        more = "" if self._selection.complete else '", "'.join([f"{f.server}.{f.name}", *self._unfinished[:1]])
+        return self._stub(function=function, types=types, more=more)
+
+    def of_type(self, ref: TypeRef) -> Stub:
+        self._spell(ref)
+        types = self._definitions()
+        others = [name for name in self._unfinished if name != ref.name]
+        return self._stub(types=types, more=others[0] if others else "")
+
+    def _stub(self, **values: Any) -> Stub:
+        return Stub(templates.render(templates.STUB, **values).rstrip("\n"), self._types, self._selection.complete)
+
+    def _spell(self, type_: Type) -> str:
+        for ref in mentions(type_):
+            if ref.name not in self._types:
+                self._types[ref.name] = ref
+                self._refs.append(ref)
+        return spell(type_)
+
+    def _definitions(self) -> list[dict[str, Any]]:
+        views = []
+        for ref in self._refs:  # Grows as definitions mention further types.
+            step = self._selection.shown.get(ref)
+            if step and step.type and not isinstance(ref.definition, Record):
+                views.append(self._alias(ref, step.type, len(options(ref.definition))))
+            elif step and isinstance(record := ref.definition, Record) and self._has_keys(record):
+                views.append(self._record(ref, record))
+            else:
+                self._unfinished.append(ref.name)
+        return views
+
+    def _has_keys(self, record: Record) -> bool:
+        return any(field in self._selection.shown for field in record.fields)
+
+    def _alias(self, ref: TypeRef, part: Type, count: int) -> dict[str, Any]:
+        value, hidden = self._spell(part), count - len(options(part))
+        if hidden:
+            self._unfinished.append(ref.name)
+            is_literal = all(isinstance(option, Value) for option in options(part))
+            value = f"{value[:-1]}, ...]" if is_literal else f"{value} | ..."
+        return {"name": ref.name, "value": value, "comment": _comment(f"{CUT}{hidden} more" if hidden else "")}
+
+    def _record(self, ref: TypeRef, record: Record) -> dict[str, Any]:
+        is_class = fits_class(record)
+        total = 2 * sum(field.required for field in record.fields) >= len(record.fields)
+        wrapper = "NotRequired" if total else "Required"
+        rows, rest = self._rows(
+            required_first(record),
+            lambda field: field.key if is_class else quoted(field.key),
+            lambda field, type_: type_ if field.required == total else f"{wrapper}[{type_}]",
+        )
+        if rest:
+            self._unfinished.append(ref.name)
+        if record.extra:
+            self._spell(record.extra)
+        return {
+            "name": ref.name,
+            "value": "",
+            "is_class": is_class,
+            "total": "" if total else ", total=False",
+            "comment": _comment("plain dict", *rules(record), self._selection.prose(ref)),
+            "rows": rows,
+            "rest": rest,
+        }
+
+    def _rows(
+        self, fields: Iterable[Field], name: Callable[[Field], str], annotate: Callable[[Field, str], str]
+    ) -> tuple[list[tuple[str, str]], str]:
+        """The fields that show their types, as code and comment; and a remark on all the others."""
+        rows, named, hidden, required = [], [], 0, 0
+        for field in fields:
+            step = self._selection.shown.get(field)
+            if step and step.type:
+                rows.append((f"{name(field)}: {annotate(field, self._spell(step.type))}", _comment(step.text)))
+                continue
+            hidden, required = hidden + 1, required + field.required
+            if step:
+                named.append(printable(name(field)))
+        if not hidden:
+            return rows, ""
+        kind = f"more ({required} required)" if required else "more optional"
+        listed = ", ".join(named + [CUT] * (len(named) < hidden))
+        return rows, f"{CUT}{hidden} {kind}: {listed}" if named else f"{CUT}{hidden} {kind}"
+
+
+def _path(f: Function) -> str:
+    return f"tools.{f.server}.{f.name}"
+
+
+def _kwargs(table: Parameters, speller: Callable[[Type], str]) -> list[str]:
+    return [f"**{unused('kwargs', table.keys)}: {speller(table.extra)}"] if table.extra else []
+
+
+def _comment(*remarks: str) -> str:
+    text = "; ".join(filter(None, remarks))
+    return text and f"  # {text}"

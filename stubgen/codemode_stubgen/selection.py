@@ -1,0 +1,156 @@
+"""What a stub shows within its budget.
+
+Each thing in a stub grows by steps: a parameter from its name to its type to its whole description, a type from
+closed to open. Steps are taken in order of rank, lowest first, while they fit. A schema is read only when a step
+needs it, so the cost follows the budget and not the schema.
+"""
+
+import heapq
+import itertools
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from .model import Field, Record, Type, TypeRef, mentions, options, union
+from .spelling import spell
+from .text import clip, one_line, size, with_facts
+
+_MAX_REFUSALS = 12
+"""A step that does not fit is passed over for smaller ones. After this many, the budget counts as spent."""
+
+_BLOCK = len("class (TypedDict):  # plain dict\n")
+_ROW = len(", : ")
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    size: int
+    """Of the thing after this step. It errs low, so that a stub which fits whole is never cut."""
+    next_rank: float | None
+    """None once the thing is whole."""
+    text: str = ""
+    type: Type | None = None
+    """A field's type, which is None while only its name shows; or as much of an alias as shows."""
+    then: Callable[[], None] | None = None
+    """Offers what this step brings into view."""
+
+
+class Selection:
+    def __init__(self) -> None:
+        self.shown: dict[Hashable, Step] = {}
+        self._queue: list[tuple[float, int, Hashable, Iterator[Step]]] = []
+        self._order = itertools.count()
+        self._offered: set[Hashable] = set()
+        self._taken: list[tuple[Hashable, Step | None]] = []
+
+    @property
+    def complete(self) -> bool:
+        return len(self.shown) == len(self._offered) and all(step.next_rank is None for step in self.shown.values())
+
+    def prose(self, owner: TypeRef | None) -> str:
+        step = self.shown.get((owner,))
+        return step.text if step else ""
+
+    def offer_prose(self, owner: TypeRef | None, text: str, rank: float) -> None:
+        if text:
+            self._offer((owner,), rank, (Step(size(t), r, t) for t, r in _lengthening(text, 120, rank + 0.7)))
+
+    def offer_type(self, type_: Type, rank: float) -> None:
+        for position, ref in enumerate(mentions(type_)):
+            if ref not in self._offered:
+                # An object costs many times what a few values do, and a union may have hundreds.
+                own = rank + 0.8 + 0.3 * position if ref.is_record else rank
+                self._offer(ref, own, self._type_steps(ref, own))
+
+    def offer_field(self, field: Field, rank: float, position: int) -> None:
+        self._offer(field, rank + 0.03 * position, self._field_steps(field, rank + 0.16 * position))
+
+    def require(self, field: Field) -> None:
+        """Show a field and its type whatever the budget. The caller has counted their size."""
+        steps = self._typed_steps(field, 0)
+        self.shown[field] = step = next(steps)
+        self._offered.add(field)
+        self._follow(field, step, steps)
+
+    def grow(self, room: float) -> None:
+        refusals = 0
+        while self._queue and refusals < _MAX_REFUSALS:
+            _, _, key, steps = heapq.heappop(self._queue)
+            step, before = next(steps), self.shown.get(key)
+            cost = step.size - (before.size if before else 0)
+            if cost > room:
+                refusals += 1
+                continue
+            room -= cost
+            self._taken.append((key, before))
+            self.shown[key] = step
+            self._follow(key, step, steps)
+
+    def shrink(self, excess: int) -> bool:
+        """Take back the latest steps, about `excess` in size. False if there were none."""
+        had_steps = bool(self._taken)
+        while self._taken and excess > 0:
+            key, before = self._taken.pop()
+            excess -= self.shown.pop(key).size
+            if before:
+                self.shown[key] = before
+                excess += before.size
+        return had_steps
+
+    def _offer(self, key: Hashable, rank: float, steps: Iterator[Step]) -> None:
+        self._offered.add(key)
+        heapq.heappush(self._queue, (rank, next(self._order), key, steps))
+
+    def _follow(self, key: Hashable, step: Step, steps: Iterator[Step]) -> None:
+        if step.next_rank is not None:
+            self._offer(key, step.next_rank, steps)
+        if step.then:
+            step.then()
+
+    def _field_steps(self, field: Field, rank: float) -> Iterator[Step]:
+        yield Step(len(field.key) + 2, rank)
+        yield from self._typed_steps(field, rank + 3 * field.notes.minor)
+
+    def _typed_steps(self, field: Field, rank: float) -> Iterator[Step]:
+        notes = field.notes
+        row = _ROW + len(field.key) + size(spell(field.type))
+        prose = one_line(notes.description)
+        next_rank = rank + 1.2 if notes.facts else rank + 2 if prose else None
+        yield Step(row, next_rank, type=field.type, then=partial(self.offer_type, field.type, rank + 0.5))
+        facts_alone = [("", rank + 2)] if notes.facts and prose else []
+        for text, next_rank in itertools.chain(facts_alone, _lengthening(prose, 60, rank + 2)):
+            comment = with_facts(text, notes.facts)
+            yield Step(row + len("  # ") + size(comment), next_rank, comment, field.type)
+
+    def _type_steps(self, ref: TypeRef, rank: float) -> Iterator[Step]:
+        definition = ref.definition
+        if isinstance(definition, Record):
+            yield Step(_BLOCK + len(ref.name), None, then=partial(self._offer_record, ref, definition, rank))
+            return
+        members, count = options(definition), 4
+        while True:
+            part, is_whole = union(members[:count]), count >= len(members)
+            then = partial(self.offer_type, part, rank)
+            rank += 1.3
+            yield Step(len(ref.name) + size(spell(part)), None if is_whole else rank, type=part, then=then)
+            count += count // 2
+
+    def _offer_record(self, ref: TypeRef, record: Record, rank: float) -> None:
+        for position, field in enumerate(required_first(record)):
+            self.offer_field(field, rank + (0 if field.required else 0.3), position)
+        if record.extra:
+            self.offer_type(record.extra, rank + 2)
+        self.offer_prose(ref, one_line(ref.description), rank + 4)
+
+
+def required_first(record: Record) -> list[Field]:
+    return sorted(record.fields, key=lambda field: not field.required)
+
+
+def _lengthening(text: str, limit: int, rank: float) -> Iterator[tuple[str, float | None]]:
+    """Ever longer beginnings of a text, each with the rank of the next."""
+    while (part := clip(text, limit)) != text:
+        rank += 1.4
+        yield part, rank
+        limit += limit * 2 // 3
+    yield text, None
