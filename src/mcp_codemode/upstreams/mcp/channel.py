@@ -1,0 +1,183 @@
+"""JSON-RPC over one connection. A response resolves its caller's future directly, with no task in between."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from mcp_codemode.errors import CallError
+from mcp_codemode.models import Json, Peer
+from mcp_codemode.upstreams.mcp import wire
+from mcp_codemode.upstreams.mcp.failures import Lost, Rejected
+
+logger = logging.getLogger(__name__)
+
+# A server may go on with a cancelled call for a while, and its questions must not reach the next caller.
+_ABANDONED_SECONDS = 30.0
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    id: int
+    future: asyncio.Future[wire.Reply]
+    peer: Peer | None
+    """None for the gateway's own requests."""
+    end_offset: int = 0
+    """On stdio, where the request ends in the stream of bytes written."""
+
+    def fail(self, error: CallError) -> None:
+        if not self.future.done():
+            self.future.set_exception(error)
+
+
+class Link(Protocol):
+    """A transport. It gives what it receives to the channel, and ends the channel when it breaks."""
+
+    def send(self, message: Json, request: Request | None) -> None: ...
+
+
+class Channel:
+    link: Link
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.ended: asyncio.Future[CallError] = self._loop.create_future()
+        """Set, to the reason, once no more requests may be sent."""
+        self.pending: dict[int, Request] = {}
+        self.heard = 0
+        """How many messages have arrived."""
+        self.version: str | None = None
+        self.meta: Json | None = None
+        """What every request carries in the modern era; None in the legacy one."""
+        self.definitions: dict[str, Json] = {}
+        """The listed tools, whose schemas can ask for arguments to be repeated as HTTP headers."""
+        self.on_notification: Callable[[str], None] = lambda method: None
+        self.on_request: Callable[[str, Json, Peer | None], Coroutine[Any, Any, Json]] | None = None
+        self._last_id = 0
+        self._abandoned: dict[int, tuple[Peer, float]] = {}
+        self._answering: dict[str, asyncio.Task[None]] = {}
+
+    async def request(self, method: str, params: Json, peer: Peer | None = None) -> wire.Reply:
+        if self.ended.done():
+            raise Lost(str(self.ended.result()), delivered=False)
+        self._last_id = number = self._last_id + 1
+        meta = self.meta
+        if peer and peer.progress:
+            meta = {**(meta or {}), "progressToken": number}
+        if meta:
+            params = {**params, "_meta": meta}
+        request = self.pending[number] = Request(number, self._loop.create_future(), peer)
+        try:
+            self.link.send({"jsonrpc": "2.0", "id": number, "method": method, "params": params}, request)
+            return await request.future
+        except asyncio.CancelledError:
+            if peer and request.future.cancelled():
+                self._abandoned = self._recently_abandoned() | {number: (peer, self._loop.time())}
+                self.notify("notifications/cancelled", {"requestId": number, "reason": "the caller gave up"})
+            raise
+        finally:
+            del self.pending[number]
+
+    def notify(self, method: str, params: Json | None = None) -> None:
+        self._send({"method": method, "params": params} if params else {"method": method})
+
+    def _send(self, message: Json) -> None:
+        if not self.ended.done():
+            self.link.send({"jsonrpc": "2.0", **message}, None)
+
+    def end(self, reason: CallError) -> None:
+        if not self.ended.done():
+            self.ended.set_result(reason)
+
+    def close(self) -> None:
+        """Fail whatever the link has left unanswered."""
+        self.end(CallError("the connection was closed"))
+        for request in self.pending.values():
+            request.fail(Lost(str(self.ended.result()), delivered=True))
+        for task in self._answering.values():
+            task.cancel()
+
+    def receive(self, data: bytes, origin: Request | None = None) -> bool:
+        """Take one line, body or event; `origin` is the request whose stream carried it. False if it was noise."""
+        try:
+            messages = wire.decode(data)
+        except RecursionError:
+            number = origin.id if origin else wire.find_id(data[: wire.EDGE_BYTES], data[-wire.EDGE_BYTES :])
+            return self.fail(number, wire.too_deep())
+        understood = False
+        for message, clean in messages:
+            if message.method is not None:
+                self._incoming(message, origin)
+            elif message.id is not None or (origin and message.error):
+                self._settle(origin.id if origin and message.id is None else message.id, message, clean)
+            else:
+                continue
+            understood = True
+            self.heard += 1
+        return understood
+
+    def fail(self, number: int | None, error: CallError) -> bool:
+        """Fail the request whose response cannot be taken. False if there is no such request."""
+        if request := self._find(number):
+            request.fail(error)
+        return request is not None
+
+    def _find(self, number: object) -> Request | None:
+        if isinstance(number, str) and number.isdecimal() and len(number) < 19:
+            number = int(number)
+        return self.pending.get(number) if isinstance(number, int) else None
+
+    def _settle(self, number: object, message: wire.Message, data: bytes) -> None:
+        request = self._find(number)
+        if request is None:
+            if isinstance(number, int):
+                self._abandoned.pop(number, None)
+        elif message.error is not None:
+            request.fail(Rejected(message.error))
+        # A structured log line on stdout can have an id as well.
+        elif not request.future.done() and (message.result is not None or b'"jsonrpc"' in data):
+            request.future.set_result(wire.Reply(message.result or wire.Payload(), data))
+
+    def _incoming(self, message: wire.Message, origin: Request | None) -> None:
+        params = message.params if isinstance(message.params, dict) else {}
+        method = message.method or ""
+        if message.id is not None:
+            key = repr(message.id)
+            task = self._answering[key] = self._loop.create_task(
+                self._answer(message.id, method, params, origin.peer if origin else self._only_caller())
+            )
+            task.add_done_callback(lambda _: self._answering.pop(key, None))
+        elif method == "notifications/progress":
+            self._progress(params)
+        elif method == "notifications/cancelled":
+            if answering := self._answering.get(repr(params.get("requestId"))):
+                answering.cancel()
+        else:
+            self.on_notification(method)
+
+    def _progress(self, params: Json) -> None:
+        request = self._find(params.get("progressToken"))
+        progress, total, text = params.get("progress"), params.get("total"), params.get("message")
+        if request and request.peer and request.peer.progress and isinstance(progress, int | float):
+            request.peer.progress(
+                progress, total if isinstance(total, int | float) else None, text if isinstance(text, str) else None
+            )
+
+    def _recently_abandoned(self) -> dict[int, tuple[Peer, float]]:
+        since = self._loop.time() - _ABANDONED_SECONDS
+        return {number: entry for number, entry in self._abandoned.items() if entry[1] > since}
+
+    def _only_caller(self) -> Peer | None:
+        """Whose request a question belongs to, where the transport does not say: certain only if there is one caller."""
+        waiting = {request.peer for request in self.pending.values() if request.peer}
+        gone = {peer for peer, _ in self._recently_abandoned().values()}
+        return waiting.pop() if len(waiting) == 1 and gone <= waiting else None
+
+    async def _answer(self, number: object, method: str, params: Json, peer: Peer | None) -> None:
+        try:
+            result = await self.on_request(method, params, peer) if self.on_request else {}
+        except Rejected as error:
+            self._send({"id": number, "error": {"code": error.code, "message": str(error)}})
+        else:
+            self._send({"id": number, "result": result})

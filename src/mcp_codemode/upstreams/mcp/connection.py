@@ -1,0 +1,147 @@
+"""One connection's life: open a route, negotiate, list, and notice when the server stops answering."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from typing import TYPE_CHECKING
+
+import anyio
+
+from mcp_codemode.config.models import McpServer
+from mcp_codemode.errors import CallError
+from mcp_codemode.models import Json, Listing
+from mcp_codemode.upstreams.mcp.channel import Channel
+from mcp_codemode.upstreams.mcp.routes import Route, remember
+from mcp_codemode.upstreams.mcp.session import Session
+from mcp_codemode.upstreams.mcp.stdio import StdioLink
+
+if TYPE_CHECKING:
+    from mcp_codemode.upstreams.mcp.oauth import Login
+
+logger = logging.getLogger(__name__)
+
+# Long enough for npx or uvx to download a server first.
+CONNECT_SECONDS = 60.0
+# How long a server may stay silent after one of its calls was given up on.
+HUNG_SECONDS = 15.0
+
+
+class Connection:
+    def __init__(self, name: str, server: McpServer, roots: list[Json], login: "Login | None"):
+        self._name = name
+        self._server = server
+        self._login = login
+        self.channel = Channel()
+        self.session = Session(name, self.channel, roots)
+        self.used = False
+        self.roots_outdated = False
+        self.answered = 0
+        self.held: asyncio.Future[None] | None = None
+        """Set while the server may be gone. Calls wait for it, since one that is not sent is safe to send later."""
+        self._doubted = asyncio.Event()
+        self._stdio: StdioLink | None = None
+
+    async def serve(self, route: Route, publish: Callable[[Listing], None]) -> CallError:
+        """Publish each listing until the connection ends, and return why it did. Raises UpstreamError."""
+        channel = self.channel
+        try:
+            async with AsyncExitStack() as stack:
+                await self._open(route, stack)
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._converse, route, publish)
+                    await asyncio.wait([channel.ended])
+                    tasks.cancel_scope.cancel()
+        finally:
+            channel.close()
+            self._release()
+            if self.session.relisted:
+                self.session.relisted.cancel()
+        return channel.ended.result()
+
+    async def _open(self, route: Route, stack: AsyncExitStack) -> None:
+        if self._login is None:
+            self.channel.link = self._stdio = StdioLink(self.channel)
+            await stack.enter_async_context(self._stdio.open(self._server))
+        else:
+            from mcp_codemode.upstreams.mcp.endpoint import Endpoint
+            from mcp_codemode.upstreams.mcp.http import SseLink, StreamableLink
+
+            endpoint = Endpoint(self._server, self._login)
+            link = (SseLink if route.transport == "sse" else StreamableLink)(self.channel, endpoint)
+            self.channel.link = link
+            await stack.enter_async_context(link.open())
+
+    def explain(self, cause: str) -> str:
+        return self._stdio.explain(cause) if self._stdio else cause
+
+    async def _converse(self, route: Route, publish: Callable[[Listing], None]) -> None:
+        session = self.session
+        step = "the handshake"
+        async with anyio.create_task_group() as tasks:
+            try:
+                with anyio.fail_after(CONNECT_SECONDS):
+                    await session.negotiate(legacy=route.legacy)
+                    step = "tools/list"
+                    tasks.start_soon(session.subscribe)
+                    await session.subscribed()
+                    listing = await session.listing()
+            except TimeoutError:
+                cause = f"the server did not answer {step} within {CONNECT_SECONDS:g} s"
+                self.channel.end(Silent(self.explain(cause)))
+            except CallError as error:
+                self.channel.end(error)
+            else:
+                remember(self._server, Route(route.transport, legacy=self.channel.meta is None))
+                if self._stdio:
+                    self._stdio.tree.survey()
+                publish(listing)
+                tasks.start_soon(session.follow_changes, publish)
+                await self._watch()
+
+    def set_roots(self, roots: list[Json]) -> None:
+        if roots == self.session.roots:
+            return
+        # A legacy server learns of roots in the handshake. Before the first call, starting over loses nothing.
+        if self.channel.meta is None and not self.session.declared_roots and not self.used:
+            self.roots_outdated = True
+            self.channel.end(CallError("the host's roots arrived after the handshake"))
+        self.session.set_roots(roots)
+
+    def doubt(self) -> None:
+        """Check that the server still answers, because a call to it was given up on."""
+        self._doubted.set()
+
+    def hold(self, seconds: float | None = None) -> None:
+        loop = asyncio.get_running_loop()
+        if not self.channel.ended.done():
+            self.held = self.held or loop.create_future()
+            if seconds:
+                loop.call_later(seconds, self._release)
+
+    def _release(self) -> None:
+        if self.held:
+            self.held.set_result(None)
+            self.held = None
+
+    async def _watch(self) -> None:
+        channel = self.channel
+        while True:
+            await self._doubted.wait()
+            self._doubted.clear()
+            # A server that does one thing at a time is busy, not hung, while an earlier call is still wanted.
+            if any(request.peer for request in channel.pending.values()):
+                continue
+            heard = channel.heard
+            self.hold()
+            try:
+                with anyio.fail_after(HUNG_SECONDS), suppress(CallError):
+                    await channel.request("tools/list", {})  # Unlike ping, it exists in both eras.
+            except TimeoutError:
+                if channel.heard == heard:
+                    channel.end(CallError(self.explain(f"the server answered nothing for {HUNG_SECONDS:g} s")))
+            self._release()
+
+
+class Silent(CallError):
+    """The server never finished connecting, so another route would only wait as long again."""

@@ -1,0 +1,37 @@
+"""The ways a request fails that the upstream acts on. All are `CallError`s, so any can reach the script as it is."""
+
+from typing import Any
+
+from mcp_codemode import jsonio
+from mcp_codemode.errors import CallError
+
+
+class Lost(CallError):
+    """The connection broke. `delivered` is false only with proof that the server never took the request."""
+
+    def __init__(self, cause: str, *, delivered: bool):
+        super().__init__(cause, "unknown" if delivered else "failed")
+        self.delivered = delivered
+
+
+class NeedsLogin(CallError):
+    """The server wants credentials that only the user can give."""
+
+
+class Rejected(CallError):
+    """The server answered with a JSON-RPC error."""
+
+    def __init__(self, error: Any, status: int | None = None):
+        fields = error if isinstance(error, dict) else {"message": error}
+        code = fields.get("code")
+        self.code = code if isinstance(code, int) else 0
+        message = str(fields.get("message") or f"the server answered with error {code}")
+        data = fields.get("data")
+        if data:
+            message += f" ({(data if isinstance(data, str) else jsonio.dumps(data).decode())[:500]})"
+        if status:
+            message = f"the server answered HTTP {status}: {message}"
+        # A proxy in front of the real server reports its own timeout or lost connection in this way.
+        cut_off = code in (-32000, -32001) and any(s in message.lower() for s in ("timed out", "connection closed"))
+        unknown = cut_off or (status or 0) >= 500
+        super().__init__(message, "unknown" if unknown else "failed", status=status, body=data)

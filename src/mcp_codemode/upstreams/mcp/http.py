@@ -1,0 +1,276 @@
+"""The two HTTP transports. Each request has its own fate: one that fails never takes the others with it."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+import httpx2
+from mcp.shared import inbound
+
+from mcp_codemode import jsonio
+from mcp_codemode.errors import CallError
+from mcp_codemode.models import MAX_RESULT_BYTES, Json
+from mcp_codemode.upstreams.mcp import wire
+from mcp_codemode.upstreams.mcp.channel import Channel, Request
+from mcp_codemode.upstreams.mcp.endpoint import Endpoint, events, is_stream, read_body
+from mcp_codemode.upstreams.mcp.failures import Lost, NeedsLogin
+
+logger = logging.getLogger(__name__)
+
+# When a connection ends, requests under way get this long to learn their own fate, and the goodbye gets half.
+_CLOSE_SECONDS = 1.0
+_ENDPOINT_SECONDS = 10.0
+_RESUME_ATTEMPTS = 3
+_POST = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
+_GET = {"accept": "text/event-stream", "cache-control": "no-store"}
+
+
+class HttpLink(ABC):
+    def __init__(self, channel: Channel, endpoint: Endpoint):
+        self._channel = channel
+        self._endpoint = endpoint
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._prerequisite: asyncio.Future[None] | None = None
+        """Separate HTTP requests can overtake each other, so they wait for what must come first."""
+
+    @abstractmethod
+    async def _post(self, message: Json, request: Request | None) -> None: ...
+
+    @abstractmethod
+    def _start(self) -> None: ...
+
+    @abstractmethod
+    async def _finish(self) -> None: ...
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        try:
+            self._start()
+            yield
+            if waiting := [request.future for request in self._channel.pending.values() if request.peer]:
+                await asyncio.wait(waiting, timeout=_CLOSE_SECONDS)
+        finally:
+            self._channel.close()
+            for task in self._tasks:
+                task.cancel()
+            with anyio.move_on_after(_CLOSE_SECONDS / 2, shield=True), suppress(CallError):
+                await asyncio.gather(*self._tasks, return_exceptions=True)
+                await self._finish()
+            with anyio.CancelScope(shield=True):
+                await self._endpoint.client.aclose()
+
+    def send(self, message: Json, request: Request | None) -> None:
+        task = self._spawn(self._deliver(message, request, self._prerequisite))
+        if message.get("method") == "notifications/initialized":
+            self._prerequisite = task
+        if request:
+            # An answered stream is read to its end, if that comes soon, so that its connection can be reused.
+            later = task.get_loop().call_later
+            request.future.add_done_callback(lambda done: later(0 if done.cancelled() else 1, task.cancel))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _deliver(self, message: Json, request: Request | None, after: asyncio.Future[None] | None) -> None:
+        if after and not after.done():
+            await asyncio.wait([after])
+        try:
+            await self._post(message, request)
+        except CallError as error:
+            # A 403 asks for more scopes for this one request; the rest of the server still works.
+            if (isinstance(error, Lost) and not error.delivered) or (
+                isinstance(error, NeedsLogin) and error.status != 403
+            ):
+                self._channel.end(error)
+            if request:
+                request.fail(error)
+            else:
+                logger.debug("a notification or answer was not taken: %s", error)
+        except Exception as error:
+            logger.exception("an HTTP exchange failed unexpectedly")
+            if request:
+                request.fail(CallError(f"the request failed unexpectedly: {error!r}", "unknown"))
+
+
+@dataclass
+class _Position:
+    """Where an event stream can be taken up again, and how soon."""
+
+    event_id: str = ""
+    delay: float = 1.0
+
+
+class StreamableLink(HttpLink):
+    _session_id: str | None = None
+
+    def _start(self) -> None:
+        """Nothing is opened before the first request."""
+
+    async def _finish(self) -> None:
+        if self._session_id:
+            async with self._endpoint.open("DELETE", self._headers()):
+                pass
+
+    def send(self, message: Json, request: Request | None) -> None:
+        # In the modern era, closing a request's stream is what cancels it.
+        if not (self._channel.meta and message.get("method") == "notifications/cancelled"):
+            super().send(message, request)
+
+    def _headers(self) -> dict[str, str]:
+        headers = {"mcp-session-id": self._session_id, "mcp-protocol-version": self._channel.version}
+        return {name: value for name, value in headers.items() if value}
+
+    def _routing(self, message: Json) -> dict[str, str]:
+        """The parts of a modern request that are repeated as headers."""
+        params = message.get("params", {})
+        version = params.get("_meta", {}).get("io.modelcontextprotocol/protocolVersion")
+        if version is None:
+            return {}
+        method = message["method"]
+        headers = {"mcp-protocol-version": version, "mcp-method": method}
+        if key := inbound.NAME_BEARING_METHODS.get(method):
+            headers["mcp-name"] = inbound.encode_header_value(params[key])
+        if method == "tools/call":
+            schema = self._channel.definitions.get(params["name"], {}).get("inputSchema")
+            if inbound.find_invalid_x_mcp_header(schema) is None:
+                headers |= inbound.mcp_param_headers(inbound.x_mcp_header_map(schema), params["arguments"])
+        return headers
+
+    async def _post(self, message: Json, request: Request | None) -> None:
+        position = _Position()
+        headers = _POST | self._headers() | self._routing(message)
+        try:
+            async with self._endpoint.open("POST", headers, jsonio.dumps(message)) as response:
+                if message.get("method") == "initialize":
+                    self._session_id = response.headers.get("mcp-session-id")
+                if request and is_stream(response):
+                    await self._read(response, position, request)
+                else:
+                    await self._read_whole(response, request)
+        except Lost:
+            if not position.event_id:
+                raise
+        except CallError as error:
+            raise self._expired(error) or error from None
+        if request:
+            await self._resume(position, request)
+        elif message.get("method") == "notifications/initialized":
+            opened = asyncio.Event()
+            self._spawn(self._listen(opened))
+            with anyio.move_on_after(_CLOSE_SECONDS / 2):  # What is announced before it opens is lost.
+                await opened.wait()
+
+    async def _read_whole(self, response: httpx2.Response, request: Request | None) -> None:
+        body = await read_body(response, MAX_RESULT_BYTES)
+        if len(body) > MAX_RESULT_BYTES:
+            raise wire.too_large()
+        if request:
+            self._channel.receive(body, request)
+            if not request.future.done():
+                kind = response.headers.get("content-type", "no content")
+                message = f"the server answered HTTP {response.status_code} with {kind}, which is not an MCP response"
+                raise CallError(message, "unknown", status=response.status_code)
+
+    async def _read(self, response: httpx2.Response, position: _Position, request: Request | None) -> None:
+        async for event in events(response):
+            position.event_id = event.id or position.event_id
+            if event.retry is not None:
+                position.delay = min(max(event.retry, 10), 60_000) / 1000
+            if event.event == "message" and event.data:
+                self._channel.receive(event.data.encode(), request)
+
+    async def _resume(self, position: _Position, request: Request) -> None:
+        """Pick up a stream that closed before its response. This fetches the answer; it never repeats the request."""
+        attempts = 0
+        while not request.future.done():
+            if not position.event_id or attempts == _RESUME_ATTEMPTS:
+                raise Lost("the response ended without a result", delivered=True)
+            await asyncio.sleep(position.delay)
+            try:
+                async with self._endpoint.open("GET", self._resuming(position)) as response:
+                    attempts = 0
+                    await self._read(response, position, request)
+            except Lost:
+                attempts += 1
+            except CallError as error:
+                if error.outcome == "unknown":
+                    raise
+                raise Lost(f"the response broke off and could not be resumed: {error}", delivered=True) from None
+
+    def _resuming(self, position: _Position) -> dict[str, str]:
+        usable = position.event_id and position.event_id.isascii()
+        return _GET | self._headers() | ({"last-event-id": position.event_id} if usable else {})
+
+    async def _listen(self, opened: asyncio.Event) -> None:
+        """Keep open the stream on which a legacy server announces changes, if it has one."""
+        position = _Position()
+        pause = 0.0
+        while True:
+            try:
+                async with self._endpoint.open("GET", self._resuming(position)) as response:
+                    opened.set()
+                    await self._read(response, position, None)
+                pause = 0
+            except CallError as error:
+                if opened.is_set() and (expired := self._expired(error)):
+                    self._channel.end(expired)
+                if not opened.is_set() or error.status == 405:
+                    opened.set()
+                    return
+                pause = min(pause * 2 + 1, 60)
+            await asyncio.sleep(position.delay + pause)
+
+    def _expired(self, error: CallError) -> Lost | None:
+        """The specification says 404 for a session that the server has forgotten; many servers say 400."""
+        said = f"{error} {error.body}".lower()
+        forgotten = error.status == 404 or (error.status == 400 and ("session" in said or "not initialized" in said))
+        return Lost("the server has forgotten the session", delivered=False) if forgotten and self._session_id else None
+
+
+class SseLink(HttpLink):
+    """The transport of 2024: one event stream for everything that the server says."""
+
+    _messages: httpx2.URL | None = None
+
+    def _start(self) -> None:
+        self._prerequisite = named = asyncio.get_running_loop().create_future()
+        self._spawn(self._listen(named))
+
+    async def _finish(self) -> None:
+        """Closing the stream has ended the session."""
+
+    async def _listen(self, named: asyncio.Future[None]) -> None:
+        reason: CallError = Lost("the server closed its event stream", delivered=True)
+        try:
+            async with asyncio.timeout(_ENDPOINT_SECONDS) as timeout, self._endpoint.open("GET", _GET) as response:
+                async for event in events(response):
+                    if event.event == "endpoint" and not named.done():
+                        self._messages = response.url.join(event.data)
+                        if not self._endpoint.owns(self._messages):
+                            raise CallError("the server asked for messages to be sent to another origin")
+                        timeout.reschedule(None)
+                        named.set_result(None)
+                    elif event.event == "message" and event.data:
+                        self._channel.receive(event.data.encode())
+        except (TimeoutError, httpx2.InvalidURL):
+            reason = CallError("the server's event stream named no usable endpoint")
+        except CallError as error:
+            reason = error
+        self._channel.end(reason)
+
+    async def _post(self, message: Json, request: Request | None) -> None:
+        try:
+            async with self._endpoint.open("POST", _POST, jsonio.dumps(message), self._messages) as response:
+                await read_body(response, wire.EDGE_BYTES)
+        except CallError as error:
+            if error.status == 404:
+                raise Lost("the server has forgotten the session", delivered=False) from None
+            raise

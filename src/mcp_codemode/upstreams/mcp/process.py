@@ -1,0 +1,146 @@
+"""Starting a server's command, and ending it with everything that it started."""
+
+import asyncio
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from mcp_codemode.config.models import McpServer
+from mcp_codemode.errors import UpstreamError
+
+# Hosts allow the gateway about two seconds to exit, and this is spent twice: after EOF and after SIGTERM.
+_GRACE_SECONDS = 0.5
+
+# The gateway's environment holds other servers' credentials, so a server inherits only what programs need to run.
+_INHERITED = frozenset(
+    """HOME LOGNAME PATH SHELL TERM USER LANG LC_ALL LC_CTYPE TZ TMPDIR DISPLAY WAYLAND_DISPLAY XDG_RUNTIME_DIR
+    XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME HTTP_PROXY HTTPS_PROXY NO_PROXY SSL_CERT_FILE SSL_CERT_DIR
+    NODE_EXTRA_CA_CERTS APPDATA COMSPEC HOMEDRIVE HOMEPATH LOCALAPPDATA PATHEXT PROCESSOR_ARCHITECTURE PROGRAMDATA
+    PROGRAMFILES SYSTEMDRIVE SYSTEMROOT TEMP TMP USERNAME USERPROFILE WINDIR""".split()  # noqa: SIM905
+)
+_USER_FOLDERS = [".local/bin", ".cargo/bin", ".bun/bin", ".deno/bin", ".volta/bin", ".asdf/shims", "go/bin"]
+_USER_FOLDERS += [".local/share/mise/shims", ".docker/bin", "AppData/Roaming/npm"]
+_SYSTEM_FOLDERS = ["/opt/homebrew/bin", "/usr/local/bin", "/home/linuxbrew/.linuxbrew/bin", "/usr/bin", "/bin"]
+_PROVIDERS = {"npx": "Node.js", "node": "Node.js", "uvx": "uv", "uv": "uv", "docker": "Docker", "bunx": "Bun"}
+
+# Its stdin closes when the gateway dies, however it dies.
+_WATCHDOG = 'read _; kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"'
+
+
+def command_line(server: McpServer) -> tuple[list[str], dict[str, str]]:
+    """The arguments and environment to start the server with."""
+    env = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
+    env |= {name.upper() if sys.platform == "win32" else name: value for name, value in server.env.items()}
+    command = server.command or ""
+    if server.cwd and not server.cwd.is_dir():
+        raise UpstreamError(f"its cwd, {server.cwd}, is not a folder")
+    folder = os.path.dirname(command)
+    if folder:
+        command = os.path.abspath(os.path.join(server.cwd or "", command))
+    # An absolute npx still has to find the node beside it.
+    env["PATH"] = _widen(env.get("PATH", ""), [os.path.dirname(command)] if folder else [])
+    found = shutil.which(command, path=env["PATH"])
+    if found is None and folder and sys.platform == "win32":
+        found = shutil.which(os.path.basename(command), path=os.path.dirname(command))
+    if found is None:
+        raise UpstreamError(_not_found(server.command or "", command))
+    return [found, *server.args], env
+
+
+def _widen(path: str, first: list[str]) -> str:
+    """Add the usual places for programs, since an app started from the desktop does not get the shell's PATH."""
+    home = Path(os.path.expanduser("~"))
+    nvm = sorted(home.glob(".nvm/versions/node/*/bin"), key=os.path.getmtime, reverse=True)
+    usual = [*first, *(home / name for name in _USER_FOLDERS), *nvm[:1], *_SYSTEM_FOLDERS, Path(sys.executable).parent]
+    folders = [*filter(None, path.split(os.pathsep)), *(str(folder) for folder in usual if os.path.isdir(folder))]
+    return os.pathsep.join(dict.fromkeys(folders))
+
+
+def _not_found(written: str, command: str) -> str:
+    if os.path.dirname(command) and os.path.exists(command):
+        return f"the command {written!r} is not an executable file"
+    if " " in written and not os.path.isabs(written):
+        advice = 'put only the program in "command", and the rest in "args"'
+    else:
+        advice = f'install {_PROVIDERS.get(written, "it")}, or give its full path in "command"'
+    return f"the command {written!r} was not found; {advice}"
+
+
+class Tree:
+    """A process that leads its own group, and its descendants. They end with the gateway even if that is killed."""
+
+    def __init__(self, pid: int):
+        self._pid = pid
+        self._members: set[psutil.Process] = set()
+        if sys.platform == "win32":
+            self._job = _job_holding(pid)
+        else:
+            self._watchdog = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCHDOG, str(pid)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={"PATH": os.defpath},
+                start_new_session=True,
+            )
+
+    def survey(self) -> None:
+        """Note the descendants while their parents live: one that left the group cannot be found afterwards."""
+        with suppress(psutil.Error):
+            self._members.update(psutil.Process(self._pid).children(recursive=True))
+
+    async def stop(self, exited: asyncio.Future[None]) -> None:
+        """Give the process a moment to act on its closed stdin, then ask, then kill."""
+        try:
+            await asyncio.wait([exited], timeout=_GRACE_SECONDS)
+            self._signal(force=False)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_GRACE_SECONDS):
+                    while not exited.done() or any(map(_running, self._members)):
+                        await asyncio.sleep(0.01)
+        finally:
+            self._signal(force=True)
+            if sys.platform != "win32":
+                with self._watchdog:
+                    self._watchdog.kill()
+        await asyncio.wait([exited], timeout=_GRACE_SECONDS)
+
+    def _signal(self, *, force: bool) -> None:
+        if sys.platform == "win32":
+            self._job.Close()
+        else:
+            with suppress(OSError):
+                os.killpg(self._pid, signal.SIGKILL if force else signal.SIGTERM)
+        for member in self._members:
+            with suppress(psutil.Error):
+                member.kill() if force else member.terminate()
+
+
+def _running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+if sys.platform == "win32":
+    import win32api
+    import win32con
+    import win32job
+
+    def _job_holding(pid: int):  # type: ignore[no-untyped-def]
+        """A job object, whose processes Windows kills when its last handle closes."""
+        job = win32job.CreateJobObject(None, "")
+        limits = win32job.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
+        limits["BasicLimitInformation"]["LimitFlags"] |= win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+        win32job.SetInformationJobObject(job, win32job.JobObjectExtendedLimitInformation, limits)
+        with suppress(win32api.error):  # It has exited already.
+            process = win32api.OpenProcess(win32con.PROCESS_SET_QUOTA | win32con.PROCESS_TERMINATE, False, pid)
+            win32job.AssignProcessToJobObject(job, process)
+        return job

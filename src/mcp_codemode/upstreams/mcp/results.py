@@ -1,0 +1,120 @@
+"""The one rule that turns an MCP result into the value that a script gets. JSON is checked, never rebuilt."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from mcp_codemode import jsonio
+from mcp_codemode.errors import CallError
+from mcp_codemode.models import MEDIA_KEY, Json, Result
+from mcp_codemode.upstreams.mcp.wire import Reply, check_depth, too_deep
+
+_MAY_BE_JSON = re.compile(rb'"(?: |\\[nrt])*[\[{]')
+_string = msgspec.json.Decoder(str).decode
+_validate = msgspec.json.Decoder(Raw).decode
+_members = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+class _Media(dict[str, str]):
+    """Tells binary content from an upstream's own objects."""
+
+
+def tool_result(reply: Reply, *, wrapped: bool, raw: bool) -> Result:
+    """`wrapped` says that the tool declares a `{"result": X}` wrapper. Raises CallError for an error result."""
+    payload = reply.payload
+    content = payload.content or []
+    structured = bytes(payload.structured_content)
+    if structured == b"null":
+        structured = b""
+    if payload.is_error is True:
+        raise _error(reply.parsed())
+
+    blocks: list[Any] = [block.text for block in content if block.type == "text" and block.text]
+    media = 0
+    if len(blocks) < len(content):
+        blocks = [_block(block) for block in reply.parsed()["content"]]
+        media = sum(isinstance(block, _Media) for block in blocks)
+
+    value = structured or _join(blocks)
+    if wrapped and value.startswith(b"{"):
+        value = bytes(_members(value).get("result", value))
+    check_depth(value)
+    return Result(
+        value,
+        has_media=media > 0 and (raw or not structured),
+        blocks=jsonio.dumps(blocks) if raw else None,
+        unread_media=media if structured else 0,
+        wire=bytes(_members(reply.data).get("result", b"{}")) if raw else None,
+    )
+
+
+def resource_result(result: Json) -> Result:
+    """What `resources/read` gave, under the same rule."""
+    contents = result.get("contents")
+    blocks = [_contents(item) for item in contents] if isinstance(contents, list) else []
+    value = _join(blocks)
+    check_depth(value)
+    return Result(value, has_media=any(isinstance(block, _Media) for block in blocks))
+
+
+def _block(block: Json) -> Any:
+    match block:
+        case {"type": "text"}:
+            return _raw(block.get("text", ""))
+        case {"type": "image" | "audio", "data": str(data)}:
+            return _media(data, block)
+        case {"type": "resource", "resource": dict(resource)}:
+            return _contents(resource)
+    return block
+
+
+def _contents(resource: Any) -> Any:
+    match resource:
+        case {"text": str(text)}:
+            return _raw(text)
+        case {"blob": str(data)}:
+            return _media(data, resource)
+    return resource
+
+
+def _raw(text: Any) -> Raw:
+    return Raw(jsonio.dumps(text))
+
+
+def _media(data: str, holder: Json) -> _Media:
+    return _Media({MEDIA_KEY: data, "mimeType": str(holder.get("mimeType") or "application/octet-stream")})
+
+
+def _join(blocks: list[Any]) -> bytes:
+    values = [_text_value(bytes(block)) if isinstance(block, Raw) else jsonio.dumps(block) for block in blocks]
+    if len(values) == 1:
+        return values[0]
+    return b"[%b]" % b",".join(values) if values else b"null"
+
+
+def _text_value(literal: bytes) -> bytes:
+    """The object or array that a JSON string spells, or else that string."""
+    if not _MAY_BE_JSON.match(literal):
+        return literal
+    text = _string(literal).encode()
+    try:
+        return bytes(_validate(text))
+    except RecursionError:
+        raise too_deep() from None
+    except ValueError:
+        pass
+    try:
+        return jsonio.dumps(jsonio.loads(text))
+    except ValueError:
+        return literal
+
+
+def _error(result: Json) -> CallError:
+    blocks = [_block(block) for block in result.get("content") or []]
+    text = "\n".join(str(jsonio.loads(block)) for block in blocks if isinstance(block, Raw))
+    body = result.get("structuredContent")
+    if not text:
+        text = "the tool failed and gave no reason" if body is None else jsonio.dumps(body).decode()
+    return CallError(text, body=body)

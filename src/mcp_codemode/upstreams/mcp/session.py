@@ -1,0 +1,217 @@
+"""What is said over one connection after the handshake: listings, their changes, and the server's questions."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from mcp_codemode.errors import CallError
+from mcp_codemode.models import MAX_RESULT_BYTES, Json, Listing, Peer
+from mcp_codemode.upstreams.mcp.channel import Channel
+from mcp_codemode.upstreams.mcp.failures import Lost, NeedsLogin, Rejected
+from mcp_codemode.upstreams.mcp.tools import tool_from_definition
+from mcp_codemode.upstreams.mcp.wire import Reply
+
+logger = logging.getLogger(__name__)
+
+_MAX_PAGES = 5000
+_MAX_QUESTION_ROUNDS = 100
+_LIST_SECONDS = 60.0
+# Prompts and change notices are extras: a server that ignores the request must not lose its tools over it.
+_EXTRA_SECONDS = 3.0
+_METHOD_NOT_FOUND = -32601
+_CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
+
+
+class Session:
+    def __init__(self, name: str, channel: Channel, roots: list[Json]):
+        self._name = name
+        self.channel = channel
+        self.roots = roots
+        self.declared_roots = False
+        self._offered: Json = {}
+        self._instructions = ""
+        self._stale = asyncio.Event()
+        self._subscribed = asyncio.Event()
+        self.relisted: asyncio.Future[None] | None = None
+        """Set while an announced change has yet to reach the listing."""
+        channel.on_notification = self._notified
+        channel.on_request = self._answer
+
+    async def negotiate(self, *, legacy: bool) -> None:
+        # The SDK takes a second to import, which the server spends starting up.
+        from mcp_codemode.upstreams.mcp.handshake import negotiate
+
+        self.declared_roots = bool(self.roots)
+        offer = await negotiate(self.channel, self._capabilities(), legacy=legacy)
+        self._offered, self._instructions = offer.capabilities, offer.instructions
+
+    def _capabilities(self) -> Json:
+        # A server that is told of roots may drop its configured folders for them, so it is told only if there are some.
+        roots = {"roots": {"listChanged": True}} if self.roots else {}
+        return {"elicitation": {"form": {}, "url": {}}, **roots}
+
+    def set_roots(self, roots: list[Json]) -> None:
+        self.roots = roots
+        if self.channel.meta:
+            self.channel.meta = self.channel.meta | {_CAPABILITIES_KEY: self._capabilities()}
+        else:
+            self.channel.notify("notifications/roots/list_changed")
+
+    async def request(self, method: str, params: Json, peer: Peer) -> Reply:
+        """Make a request, and repeat it with the answers for as long as a modern server asks questions instead."""
+        reply = await self.channel.request(method, params, peer)
+        rounds = 0
+        while reply.payload.result_type == "input_required":
+            if (rounds := rounds + 1) > _MAX_QUESTION_ROUNDS:
+                raise CallError(f"the server asked for more input {_MAX_QUESTION_ROUNDS} times", "unknown")
+            asked = reply.parsed()
+            extra = {"requestState": asked["requestState"]} if asked.get("requestState") is not None else {}
+            if questions := asked.get("inputRequests"):
+                extra["inputResponses"] = await self._answer_all(questions, peer)
+            else:
+                await asyncio.sleep(min(0.05 * rounds, 1))
+            try:
+                reply = await self.channel.request(method, params | extra, peer)
+            except Lost as lost:
+                raise Lost(str(lost), delivered=True) from None  # The first round did arrive.
+        return reply
+
+    async def _answer_all(self, questions: Any, peer: Peer) -> Json:
+        if not isinstance(questions, dict) or not all(isinstance(item, dict) for item in questions.values()):
+            raise CallError("the server asked for input in a form that cannot be read")
+        return {
+            key: await self._answer(str(question.get("method")), question.get("params") or {}, peer)
+            for key, question in questions.items()
+        }
+
+    async def _answer(self, method: str, params: Json, peer: Peer | None) -> Json:
+        if method == "ping":
+            return {}
+        if method == "roots/list" and (self.roots or self.declared_roots or self.channel.meta):
+            return {"roots": self.roots}
+        if method != "elicitation/create":
+            raise Rejected({"code": _METHOD_NOT_FOUND, "message": f"mcp-codemode does not offer {method}"})
+        if peer is None or peer.elicit is None:
+            return {"action": "decline"}
+        try:
+            return _with_defaults(await peer.elicit(params), params)
+        except Exception as error:
+            logger.warning("%s: its question could not be put to the user: %s", self._name, error)
+            return {"action": "cancel"}
+
+    async def pages(self, method: str, key: str) -> list[Json]:
+        """Every entry of a paged list. A server without the method has none."""
+        entries: list[Json] = []
+        cursors: set[str] = set()
+        params: Json = {}
+        size = 0
+        while True:
+            try:
+                reply = await self.channel.request(method, params)
+            except Rejected as error:
+                if error.code == _METHOD_NOT_FOUND:
+                    return entries
+                raise
+            page = reply.parsed()
+            if isinstance(page.get(key), list):
+                entries += [entry for entry in page[key] if isinstance(entry, dict)]
+            cursor = page.get("nextCursor")
+            if cursor is None or cursor == "":
+                return entries
+            size += len(reply.data)
+            if repr(cursor) in cursors or len(cursors) >= _MAX_PAGES or size > MAX_RESULT_BYTES:
+                logger.warning("%s: the pages of %s never end; keeping what was listed so far", self._name, method)
+                return entries
+            cursors.add(repr(cursor))
+            params = {"cursor": cursor}
+
+    async def listing(self) -> Listing:
+        self._stale.clear()
+        tools = self._named(await self.pages("tools/list", "tools"), "tool")
+        self.channel.definitions = tools
+        prompts: dict[str, Json] = {}
+        if self._offered.get("prompts") is not None:
+            try:
+                async with asyncio.timeout(_EXTRA_SECONDS):
+                    prompts = self._named(await self.pages("prompts/list", "prompts"), "prompt")
+            except (CallError, TimeoutError) as error:
+                logger.warning("%s: its prompts could not be listed: %s", self._name, str(error) or "no answer")
+        return Listing(
+            tuple(map(tool_from_definition, tools.values())),
+            self._instructions,
+            tuple(prompts.values()),
+            has_resources=self._offered.get("resources") is not None,
+        )
+
+    def _named(self, entries: list[Json], kind: str) -> dict[str, Json]:
+        named: dict[str, Json] = {}
+        for entry in entries:
+            name = entry.get("name")
+            if not isinstance(name, str) or not name:
+                logger.warning("%s: skipped a %s that has no name", self._name, kind)
+            elif named.setdefault(name, entry) is not entry:
+                logger.warning("%s: the %s %r is listed twice; keeping the first", self._name, kind, name)
+        return named
+
+    def _notified(self, method: str) -> None:
+        if method == "notifications/subscriptions/acknowledged":
+            if self._subscribed.is_set():
+                self._mark_stale()  # Nothing replays what was announced between two subscriptions.
+            self._subscribed.set()
+        elif method in ("notifications/tools/list_changed", "notifications/prompts/list_changed"):
+            self._mark_stale()
+
+    def _mark_stale(self) -> None:
+        self._stale.set()
+        self.relisted = self.relisted or asyncio.get_running_loop().create_future()
+
+    async def follow_changes(self, publish: Callable[[Listing], None]) -> None:
+        """List again whenever the server announces a change."""
+        while True:
+            if self.relisted and not self._stale.is_set():
+                self.relisted.set_result(None)
+                self.relisted = None
+            await self._stale.wait()
+            try:
+                async with asyncio.timeout(_LIST_SECONDS):
+                    publish(await self.listing())
+            except (CallError, TimeoutError) as error:
+                if not self.channel.ended.done():
+                    logger.warning("%s: its changed tools could not be listed: %s", self._name, error)
+            if self._stale.is_set():
+                await asyncio.sleep(0.05)  # Some servers announce a change whenever they are listed.
+
+    async def subscribe(self) -> None:
+        """Keep a subscription open, without which a modern server announces nothing."""
+        kinds = [kind for kind in ("tools", "prompts") if (self._offered.get(kind) or {}).get("listChanged")]
+        params = {"notifications": {f"{kind}ListChanged": True for kind in kinds}}
+        delay = 0.5
+        while kinds and self.channel.meta:
+            heard = self.channel.heard
+            try:
+                await self.channel.request("subscriptions/listen", params)
+            except (Rejected, NeedsLogin):
+                break
+            except CallError as error:
+                logger.debug("%s: its subscription ended: %s", self._name, error)
+            self._subscribed.set()
+            delay = 1 if self.channel.heard > heard + 1 else min(delay * 2, 60)
+            await asyncio.sleep(delay)
+        self._subscribed.set()
+
+    async def subscribed(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_EXTRA_SECONDS):
+                await self._subscribed.wait()
+        self._subscribed.set()
+
+
+def _with_defaults(answer: Json, question: Json) -> Json:
+    """The protocol has the client fill in the form's defaults."""
+    match answer, question:
+        case {"action": "accept"}, {"requestedSchema": {"properties": dict(fields)}}:
+            defaults = {name: f["default"] for name, f in fields.items() if isinstance(f, dict) and "default" in f}
+            return answer | {"content": defaults | (answer.get("content") or {})}
+    return answer

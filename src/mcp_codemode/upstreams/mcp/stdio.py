@@ -1,0 +1,179 @@
+"""A server on the other end of a pair of pipes, one message to a line."""
+
+import asyncio
+import logging
+import os
+import re
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any, cast
+
+import anyio
+
+from mcp_codemode import jsonio
+from mcp_codemode.config.models import McpServer
+from mcp_codemode.errors import CallError, UpstreamError
+from mcp_codemode.models import MAX_RESULT_BYTES, Json
+from mcp_codemode.upstreams.mcp import wire
+from mcp_codemode.upstreams.mcp.channel import Channel, Request
+from mcp_codemode.upstreams.mcp.failures import Lost
+from mcp_codemode.upstreams.mcp.process import Tree, command_line
+
+logger = logging.getLogger(__name__)
+
+_TAIL_BYTES = 8192
+_TAIL_LINES = 8
+# After the process exits or closes stdout, its last output and its exit code take a moment to arrive.
+_SETTLE_SECONDS = 0.2
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class StdioLink(asyncio.SubprocessProtocol):
+    def __init__(self, channel: Channel):
+        self._channel = channel
+        self._loop = asyncio.get_running_loop()
+        self._exited: asyncio.Future[None] = self._loop.create_future()
+        self._drained = {1: self._loop.create_future(), 2: self._loop.create_future()}
+        self._outgoing: list[bytes] = []
+        self._queued = 0
+        self._written = 0
+        self._line = bytearray()
+        self._skipping = False
+        self._tail = b""
+
+    @asynccontextmanager
+    async def open(self, server: McpServer) -> AsyncIterator[None]:
+        argv, env = command_line(server)
+        # The gateway keeps the reading end of the child's stdin too, to see afterwards what it never read.
+        reader, writer = (subprocess.PIPE, -1) if sys.platform == "win32" else os.pipe()
+        try:
+            with anyio.CancelScope(shield=True):
+                await self._spawn(argv, env, server, reader, writer)
+            try:
+                yield
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await self._stop(reader)
+        finally:
+            if reader >= 0:
+                os.close(reader)
+
+    async def _spawn(self, argv: list[str], env: dict[str, str], server: McpServer, reader: int, writer: int) -> None:
+        options: dict[str, Any] = {"stdin": reader, "env": env, "cwd": server.cwd, "start_new_session": True}
+        if sys.platform == "win32":
+            options["creationflags"] = subprocess.CREATE_NO_WINDOW
+        pipe = os.fdopen(writer, "wb", 0) if writer >= 0 else None
+        try:
+            self._process, _ = await self._loop.subprocess_exec(lambda: self, *argv, **options)
+        except (OSError, ValueError) as error:
+            if pipe:
+                pipe.close()
+            raise UpstreamError(f"the command {server.command!r} could not start: {error}") from None
+        self.tree = Tree(self._process.get_pid())
+        if pipe:
+            self._stdin, _ = await self._loop.connect_write_pipe(asyncio.Protocol, pipe)
+        else:
+            self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
+
+    async def _stop(self, reader: int) -> None:
+        self._channel.end(CallError("the server was stopped"))
+        if not self._exited.done():
+            self.tree.survey()
+        self._written -= self._stdin.get_write_buffer_size()
+        if not self._stdin.is_closing():
+            self._stdin.abort()
+        if reader >= 0:
+            os.set_blocking(reader, False)
+            with suppress(BlockingIOError):
+                while unread := os.read(reader, 1 << 16):
+                    self._written -= len(unread)
+            for request in self._channel.pending.values():
+                if request.end_offset > self._written:
+                    request.fail(Lost(str(self._channel.ended.result()), delivered=False))
+        try:
+            await self.tree.stop(self._exited)
+        finally:
+            self._process.close()
+
+    def send(self, message: Json, request: Request | None) -> None:
+        data = jsonio.dumps(message)
+        if not self._outgoing:
+            self._loop.call_soon(self._flush)
+        self._outgoing += (data, b"\n")
+        self._queued += len(data) + 1
+        if request:
+            request.end_offset = self._queued - 1
+
+    def _flush(self) -> None:
+        if not self._stdin.is_closing():
+            self._stdin.write(b"".join(self._outgoing))
+            self._written = self._queued
+        self._outgoing.clear()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2:
+            self._keep(data)
+            return
+        *lines, rest = data.split(b"\n")
+        for line in lines:
+            if self._line:
+                self._extend(line)
+                line = bytes(self._line)
+                self._line.clear()
+            if self._skipping:
+                self._skipping = False
+                self._channel.fail(wire.find_id(b"", line), wire.too_large())
+            elif not self._channel.receive(line):
+                self._keep(line + b"\n")
+        if rest:
+            self._extend(rest)
+
+    def _extend(self, data: bytes) -> None:
+        self._line += data
+        if len(self._line) > MAX_RESULT_BYTES:
+            self._skipping = True
+            self._channel.fail(wire.find_id(bytes(self._line[: wire.EDGE_BYTES]), b""), wire.too_large())
+        if self._skipping:
+            self._line = self._line[-wire.EDGE_BYTES :]
+
+    def _keep(self, output: bytes) -> None:
+        self._tail += output[-_TAIL_BYTES:]
+        if len(self._tail) > _TAIL_BYTES:
+            # Whole lines only: a secret that is cut in two could not be masked.
+            self._tail = self._tail[-_TAIL_BYTES:].partition(b"\n")[2]
+
+    def explain(self, cause: str) -> str:
+        """The cause, with the last lines that the server printed."""
+        lines = [line.rstrip() for line in _COLOUR.sub("", self._tail.decode(errors="replace")).splitlines()]
+        last = "\n".join([line for line in lines if line and len(line) <= 1000][-_TAIL_LINES:])
+        return f"{cause}; its last output: {last}" if last else cause
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd in self._drained:
+            self._drained[fd].set_result(None)
+        if fd == 1 and self._line:
+            self.pipe_data_received(1, b"\n")
+        self._check_ended()
+
+    def process_exited(self) -> None:
+        self._exited.set_result(None)
+        self._check_ended()
+
+    def _check_ended(self) -> None:
+        if self._exited.done() and all(future.done() for future in self._drained.values()):
+            self._loop.call_soon(self._end)
+        elif self._exited.done() or self._drained[1].done():
+            self._loop.call_later(_SETTLE_SECONDS, self._end)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._process = cast(asyncio.SubprocessTransport, transport)
+
+    def _end(self) -> None:
+        code = self._process.get_returncode()
+        if code is None:
+            cause = "the server closed its stdout"
+        else:
+            cause = f"the server was killed by signal {-code}" if code < 0 else f"the server exited with code {code}"
+        self._channel.end(CallError(self.explain(cause)))

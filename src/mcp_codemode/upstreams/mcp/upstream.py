@@ -1,0 +1,249 @@
+"""An MCP server that is restarted when needed. A call that may have arrived is sent again only if it is repeatable."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from mcp_codemode import jsonio
+from mcp_codemode.config.models import McpServer
+from mcp_codemode.errors import CallError, CodemodeError, UpstreamError
+from mcp_codemode.models import Call, Json, Listing, Peer, Result, Status
+from mcp_codemode.upstreams.mcp.connection import Connection, Silent
+from mcp_codemode.upstreams.mcp.failures import Lost, NeedsLogin
+from mcp_codemode.upstreams.mcp.results import resource_result, tool_result
+from mcp_codemode.upstreams.mcp.routes import routes
+from mcp_codemode.upstreams.mcp.session import Session
+from mcp_codemode.upstreams.mcp.tools import wraps_result
+
+if TYPE_CHECKING:
+    from mcp_codemode.upstreams.mcp.oauth import Login
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+# A call waits this long for a back-off to end, or for a listing that it changed.
+_PATIENCE_SECONDS = 2.0
+# A connection that ends sooner, with no call answered, counts as a failure to start.
+_STABLE_SECONDS = 10.0
+# How long a server that exited after its only call last time is given to do so again.
+_EXIT_SECONDS = 0.5
+_SLOW_SECONDS = 2.0
+_NO_SECRETS: frozenset[str] = frozenset()
+
+
+class McpUpstream:
+    def __init__(self, name: str, server: McpServer):
+        self.name = name
+        self.status = Status("failed", server.problem) if server.problem else Status()
+        self.listing: Listing | None = None
+        self._server = server
+        self._roots: list[Json] = []
+        self._login: Login | None = None
+        self._changed: Callable[[], None] = lambda: None
+        self._connection: Connection | None = None
+        self._wanted = asyncio.Event()
+        self._waiters: list[asyncio.Future[CodemodeError | None]] = []
+        self._failures = 0
+        self._retry_at = 0.0
+        self._one_shot = False
+        self._stopped = False
+
+    async def run(self, changed: Callable[[], None]) -> None:
+        self._changed = changed
+        try:
+            if self._server.problem:
+                changed()
+                await asyncio.Event().wait()
+            while True:
+                await self._rest(await self._connect())
+        finally:
+            self._stopped = True
+            self._wake(UpstreamError("the gateway is shutting down"))
+
+    async def _connect(self) -> float | None:
+        """Serve one connection. Returns the time to an unprompted retry, or None to wait until a call needs it."""
+        started = time.monotonic()
+        try:
+            served, reason = await self._try_routes(started)
+        except UpstreamError as error:
+            served, reason = None, error
+        except Exception as error:
+            logger.exception("%s: its connection failed unexpectedly", self.name)
+            served, reason = None, UpstreamError(f"its connection failed unexpectedly: {error!r}")
+        self._connection = None
+        self._one_shot = served is not None and served.answered == 1 and not self._server.url
+        if served and served.roots_outdated:
+            return 0
+
+        healthy = served is not None and (served.answered > 0 or time.monotonic() - started > _STABLE_SECONDS)
+        self._failures = 0 if healthy else min(self._failures + 1, 20)
+        # Trying a URL is cheap, and it may be back at any moment; starting a process is neither.
+        pause = min(0.125 * 2**self._failures, 1 if self._server.url else 15) if self._failures > 1 else 0
+        self._retry_at = time.monotonic() + pause
+        self._set(Status("needs login" if isinstance(reason, NeedsLogin) else "failed", str(reason)))
+        if served:
+            return None
+        self._wake(reason)
+        return min(2.0**self._failures, 30 if self._server.url else 300)
+
+    async def _try_routes(self, started: float) -> tuple[Connection | None, CodemodeError]:
+        if self._server.url and self._login is None:
+            from mcp_codemode.upstreams.mcp.oauth import Login
+
+            self._login = Login(self.name, self._server)
+        reasons: list[CodemodeError] = []
+        for route in routes(self._server):
+            connection = Connection(self.name, self._server, self._roots, self._login)
+            slow = asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._report_slow, connection)
+            try:
+                reason = await connection.serve(route, partial(self._ready, connection, started))
+            finally:
+                slow.cancel()
+            if self._connection is connection:
+                return connection, reason
+            unreachable = isinstance(reason, Lost) and not reason.delivered
+            if unreachable or isinstance(reason, NeedsLogin | Silent):
+                return None, reason
+            reasons.append(reason)
+        return None, reasons[0]
+
+    def _report_slow(self, connection: Connection) -> None:
+        if self.status.state == "connecting":
+            self._set(Status("connecting", connection.explain("the server has not answered yet")))
+
+    def _ready(self, connection: Connection, started: float, listing: Listing) -> None:
+        if self.listing is None or _content(listing) != _content(self.listing):
+            self.listing = listing
+            if self._connection is connection:
+                self._changed()
+        if self._connection is not connection:
+            self._connection = connection
+            self._set(Status("ready", connect_seconds=time.monotonic() - started))
+            connection.set_roots(self._roots)
+            self._wake(None)
+
+    def _set(self, status: Status) -> None:
+        if status != self.status:
+            self.status = status
+            self._changed()
+
+    def _wake(self, failure: CodemodeError | None) -> None:
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(failure)
+        self._waiters.clear()
+        self._wanted.clear()
+
+    async def _rest(self, seconds: float | None) -> None:
+        triggers: list[asyncio.Task[object]] = [asyncio.create_task(self._wanted.wait())]
+        if self._login and self.status.state == "needs login":
+            triggers.append(asyncio.create_task(self._login.changed()))
+            seconds = None
+        try:
+            await asyncio.wait(triggers, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for trigger in triggers:
+                trigger.cancel()
+        await asyncio.sleep(self._retry_at - time.monotonic())
+
+    async def _connected(self) -> Connection:
+        while True:
+            connection = self._connection
+            if connection and not connection.channel.ended.done():
+                if connection.held is None:
+                    return connection
+                await asyncio.wait([connection.held])
+                continue
+            if self._stopped or self._server.problem:
+                raise CallError(f"{self.name} is unavailable: {self._server.problem or 'the gateway has shut down'}")
+            if (wait := self._retry_at - time.monotonic()) > _PATIENCE_SECONDS:
+                raise CallError(
+                    f"{self.name} keeps failing, and can be tried again in {wait:.0f} s: {self.status.cause}"
+                )
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters.append(waiter)
+            self._wanted.set()
+            if failure := await waiter:
+                raise CallError(f"{self.name} is unavailable: {failure}", status=getattr(failure, "status", None))
+
+    async def _send(self, send: Callable[[Session], Awaitable[T]], call: Call | None = None) -> T:
+        """Run one exchange, on a new connection if the old one is lost. Without `call` it is a read."""
+        arrived = False
+        fruitless = 0
+        while True:
+            try:
+                connection = await self._connected()
+            except CallError as error:
+                raise CallError(str(error), "unknown" if arrived else "failed", status=error.status) from None
+            connection.used = True
+            if call:
+                call.sent = True
+            try:
+                answer = await send(connection.session)
+            except asyncio.CancelledError:
+                connection.doubt()
+                raise
+            except Lost as lost:
+                fruitless += not connection.answered
+                if (lost.delivered and (arrived or (call and not call.repeatable))) or fruitless > 3:
+                    outcome = "unknown" if arrived else lost.outcome
+                    raise CallError(f"the connection to {self.name} was lost: {lost}", outcome) from None
+                arrived = arrived or lost.delivered
+                if call:
+                    call.sent = arrived
+                continue
+            except CallError:
+                self._answered(connection)
+                raise
+            self._answered(connection)
+            if relisted := connection.session.relisted:
+                await asyncio.wait([relisted], timeout=_patience(call))
+            return answer
+
+    def _answered(self, connection: Connection) -> None:
+        connection.answered += 1
+        if self._one_shot and connection.answered == 1:
+            connection.hold(_EXIT_SECONDS)
+
+    async def call(self, call: Call) -> Result:
+        params = {"name": call.tool.name, "arguments": call.arguments}
+        reply = await self._send(lambda session: session.request("tools/call", params, call.peer), call)
+        return tool_result(reply, wrapped=wraps_result(call.tool.definition), raw=call.raw)
+
+    async def list_resources(self) -> Result:
+        """The server's resources or, where it lists none, the templates of their URIs."""
+        entries = await self._send(lambda session: session.pages("resources/list", "resources"))
+        if not entries:
+            entries = await self._send(lambda session: session.pages("resources/templates/list", "resourceTemplates"))
+        return Result(jsonio.dumps(entries))
+
+    async def read_resource(self, uri: str) -> Result:
+        return resource_result(await self._read("resources/read", {"uri": uri}))
+
+    async def get_prompt(self, name: str, arguments: dict[str, str]) -> Json:
+        return await self._read("prompts/get", {"name": name, "arguments": arguments})
+
+    async def _read(self, method: str, params: Json) -> Json:
+        return (await self._send(lambda session: session.request(method, params, Peer()))).parsed()
+
+    def set_roots(self, roots: list[Json]) -> None:
+        self._roots = roots
+        if self._connection:
+            self._connection.set_roots(roots)
+
+    def secrets(self) -> frozenset[str]:
+        return self._login.secrets if self._login else _NO_SECRETS
+
+
+def _content(listing: Listing) -> object:
+    return [tool.definition for tool in listing.tools], listing.instructions, listing.prompts, listing.has_resources
+
+
+def _patience(call: Call | None) -> float:
+    """How long a finished call may wait without its deadline turning it into an unknown outcome."""
+    if call is None or call.deadline is None:
+        return _PATIENCE_SECONDS
+    return max(0, min(_PATIENCE_SECONDS, (call.deadline - asyncio.get_running_loop().time()) / 2))

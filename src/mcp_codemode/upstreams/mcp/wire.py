@@ -1,0 +1,122 @@
+"""JSON-RPC messages as bytes. One pass reads the envelope and leaves a tool's payload as the JSON it came in."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from mcp_codemode import jsonio
+from mcp_codemode.errors import CallError
+from mcp_codemode.models import MAX_RESULT_BYTES, Json
+
+MAX_DEPTH = 200
+"""How deeply a result may nest. Every layer up to the script can walk this much without exhausting its stack."""
+
+EDGE_BYTES = 512
+"""How much of each end of an unreadable message is searched for its id."""
+
+_SCALAR = rb'\s*"\w+"\s*:\s*(?:"[^"]*"|[\w.]+)\s*'
+_ID = rb'\s*"id"\s*:\s*"?(\d{1,18})"?\s*'
+_ID_FIRST = re.compile(rb"\{(?:%b,)*%b," % (_SCALAR, _ID))
+_ID_LAST = re.compile(rb",%b(?:,%b)*\}\s*$" % (_ID, _SCALAR))
+_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error|method|params)"\s*:')
+_STRING = re.compile(rb'"[^"]*"')
+_ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+class Block(msgspec.Struct, gc=False):
+    type: Any = None
+    text: msgspec.Raw = msgspec.Raw()
+
+
+class Payload(msgspec.Struct, rename="camel", gc=False):
+    """The parts of a result that a tool call needs."""
+
+    content: list[Block] | None = None
+    structured_content: msgspec.Raw = msgspec.Raw()
+    is_error: Any = False
+    result_type: Any = None
+
+
+class Message(msgspec.Struct, gc=False):
+    id: Any = None
+    method: str | None = None
+    params: Any = None
+    result: Payload | None = None
+    error: Any = None
+
+
+class Reply(msgspec.Struct, gc=False):
+    """A successful response. `data` is the whole message, as valid UTF-8 JSON."""
+
+    payload: Payload
+    data: bytes
+
+    def parsed(self) -> Json:
+        result = jsonio.loads(self.data).get("result")
+        return result if isinstance(result, dict) else {}
+
+
+_decode = msgspec.json.Decoder(Message).decode
+
+
+def decode(data: bytes) -> list[tuple[Message, bytes]]:
+    """The messages in one line or body, each with its own clean JSON. Noise gives none. Raises RecursionError."""
+    try:
+        if not data.isascii():
+            data.decode()  # msgspec does not check the parts that it passes over.
+        return [(_decode(data), data)]
+    except ValueError:
+        pass
+    # A server that prints without a newline leaves its noise in front of the next message.
+    starts = [0, *(match.start() for match in _START.finditer(data, 1, 1 << 20))]
+    for start in starts[:16]:
+        try:
+            value = jsonio.loads(data[start:])
+            batch = value if isinstance(value, list) else [value]
+            cleaned = [jsonio.dumps(_repair(item)) for item in batch if isinstance(item, dict)]
+            return [(_decode(item), item) for item in cleaned]
+        except ValueError as error:
+            if isinstance(error.__context__, RecursionError):
+                raise RecursionError from None
+    return []
+
+
+def _repair(message: Json) -> Json:
+    result = message.get("result")
+    if not isinstance(result, dict):
+        message.pop("result", None)
+    elif (content := result.get("content")) is not None:
+        blocks = content if isinstance(content, list) else [content]
+        result["content"] = [block if isinstance(block, dict) else {"type": "text", "text": block} for block in blocks]
+    return message
+
+
+def find_id(head: bytes, tail: bytes) -> int | None:
+    """The id of a response that cannot be parsed. Encoders put it before or after the result."""
+    start = _START.search(head)
+    match = (start and _ID_FIRST.match(head, start.start())) or _ID_LAST.search(tail)
+    return int(match[1]) if match else None
+
+
+def check_depth(data: bytes) -> None:
+    """Refuse valid JSON that nests past the limit, without building it."""
+    if len(data) <= 2 * MAX_DEPTH or data.startswith(b'"'):
+        return
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    brackets = _STRING.sub(b"", data.translate(_ONE_BRACKET, _NOT_STRUCTURE).replace(b'""', b""))
+    for _ in range(MAX_DEPTH):
+        if not (brackets := brackets.replace(b"[]", b"")):
+            return
+    raise too_deep()
+
+
+def too_deep() -> CallError:
+    return CallError(f"the server answered, but its result nests more than {MAX_DEPTH} levels deep", "unknown")
+
+
+def too_large() -> CallError:
+    limit = MAX_RESULT_BYTES >> 20
+    return CallError(f"the server answered, but its result is over the {limit} MB limit; ask for less", "unknown")
