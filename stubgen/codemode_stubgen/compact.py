@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from . import templates
@@ -16,6 +17,8 @@ from .text import CUT, clip, docstring, first_sentence, printable, quoted, size,
 
 _OBSERVED = "observed in earlier results, not guaranteed"
 _MEDIA = "has .mime_type and .data"
+_SIGNATURE_WIDTHS = ((8, 8, 8), (8, 4, 4), (8, 4, 0), (8, 0, 0), (4, 0, 0))
+"""How many keys an object shows in a required parameter, an optional one and the result, from most to least."""
 
 
 @dataclass(frozen=True)
@@ -64,15 +67,20 @@ def signature(f: Function, max_chars: int = 300) -> str:
     room = max_chars - (min(size(summary), 80, max_chars // 4) + len("  # ") if summary else 0)
     fields = [(name, table.fields[key]) for name, key in table.keys.items()]
 
-    def line(count: int, width: int, result_width: int) -> str:
-        rows = [f"{n}: {sketch(field.type, width)}{'' if field.required else ' = ...'}" for n, field in fields[:count]]
-        rest = [f"{CUT}+{len(fields) - count}"] if count < len(fields) else _kwargs(table, lambda t: sketch(t, 0))
+    @cache
+    def row(position: int, width: int) -> str:
+        name, field = fields[position]
+        return f"{name}: {sketch(field.type, width)}" + ("" if field.required else " = ...")
+
+    def line(count: int, required_width: int, optional_width: int, result_width: int) -> str:
+        rows = [row(i, required_width if i < len(table.required) else optional_width) for i in range(count)]
+        rest = [f"{CUT}{len(fields) - count} more"] if count < len(fields) else _kwargs(table, lambda t: sketch(t, 0))
         returned = sketch(result, result_width) + " (observed)" * f.observed
         return f"{_path(f)}({', '.join(['*'] * bool(rows) + rows + rest)}) -> {returned}"
 
     most = max(min(len(fields), room // len("a: int = ..., ")), len(table.required))
-    attempts = [(most, 8, 8), (most, 8, 0), (most, 4, 0)]
-    for attempt in attempts + [(count, 0, 0) for count in range(most, len(table.required) - 1, -1)]:
+    attempts = [(most, *widths) for widths in _SIGNATURE_WIDTHS]
+    for attempt in attempts + [(count, 0, 0, 0) for count in range(most, len(table.required) - 1, -1)]:
         if size(text := line(*attempt)) <= room:
             break
     left = max_chars - size(text) - len("  # ")

@@ -33,6 +33,10 @@ def mapped(schema: Schema, keyword: str) -> Schema:
     return value if isinstance(value, dict) else {}
 
 
+def constants(schema: Schema) -> list[Any]:
+    return [schema["const"]] if "const" in schema else listed(schema, "enum")
+
+
 def kinds(parts: Iterable[Schema]) -> list[Any] | None:
     """The JSON types that every part allows, or None where no part says."""
     allowed: list[Any] | None = None
@@ -66,6 +70,7 @@ class Document:
         self.root = root
         self._targets: dict[str, tuple[Any, str]] = {}
         self._branch_members: dict[int, Members] = {}
+        self._listed: dict[int, set[int]] = {}
 
     def resolve(self, schema: Any) -> tuple[Any, str]:
         """What a schema's `$ref` points at, or None; and its name, if it is a component."""
@@ -126,8 +131,9 @@ class Document:
         for part in parts:
             for keyword in ("anyOf", "oneOf"):
                 if keyword in part and (branches := listed(part, keyword)):
-                    present = set(map(id, parts))
-                    if not any(id(b) in present or id(self.resolve(b)[0]) in present for b in branches):
+                    if id(branches) not in self._listed:
+                        self._listed[id(branches)] = {id(s) for b in branches for s in (b, self.resolve(b)[0])}
+                    if self._listed[id(branches)].isdisjoint(map(id, parts)):
                         yield branches
 
     def members(self, parts: list[Schema], depth: int = 0) -> Members:

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Container, Iterable
 
 _NOT_ASCII_WORD = re.compile(r"\W", re.ASCII)
+_PLURAL = re.compile(r"(?<=[a-z]{2})(ies|(?<![isu])(?<![hsx]e)s)$")
+_MAX_TYPE_NAME = 48
 
 
 def python_names(originals: Iterable[str]) -> dict[str, str]:
@@ -40,6 +42,22 @@ def identifier(original: str) -> str:
 def pascal(text: str) -> str:
     """`pull-request.head` as `PullRequestHead`: a part of a type's name, which may be empty."""
     return "".join(word[:1].upper() + word[1:] for word in identifier(text).split("_"))
+
+
+def nested_name(owner: str, part: str) -> str:
+    """An inline type is named for the way to it, which starts at a tool or a component and so seldom clashes."""
+    name = owner + part
+    if len(name) <= _MAX_TYPE_NAME:
+        return name
+    start = owner[:21]
+    start = re.sub(r"(?<=.)[A-Z][a-z]*$", "", start) if len(owner) > len(start) else start
+    return f"{start}{part[:24]}{digest(name)[:4].upper()}"
+
+
+def item_name(name: str) -> str:
+    """What the items of a list of this name are called."""
+    singular = _PLURAL.sub(lambda ending: "y" if ending[0] == "ies" else "", name)
+    return singular if singular != name else nested_name(name, "Item")
 
 
 def digest(text: str) -> str:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from .document import Document, Schema, listed
+from .document import Document, Schema, constants, listed
 from .model import Notes
 from .text import clip, printable
 
@@ -39,8 +39,9 @@ def notes(document: Document, schemas: list[Any]) -> Notes:
         facts.append(f"each {' '.join(item_facts)}")
     # An object's description is shown with its definition.
     own = description(parts[:1] if "properties" in said else parts)
+    own = own or ("" if "properties" in each else description(items))
     return Notes(
-        own or ("" if "properties" in each else description(items)),
+        " ".join(filter(None, [own, _meanings(said) or _meanings(each)])),
         tuple(facts),
         minor=said.get("deprecated") is True or said.get("readOnly") is True,
     )
@@ -48,6 +49,17 @@ def notes(document: Document, schemas: list[Any]) -> Notes:
 
 def description(parts: list[Schema]) -> str:
     return next((part["description"].strip() for part in parts if isinstance(part.get("description"), str)), "")
+
+
+def _meanings(said: Schema) -> str:
+    """What each value means, where an enum is written as alternatives that describe themselves."""
+    meanings = []
+    for branch in listed(said, "oneOf") + listed(said, "anyOf"):
+        if isinstance(branch, dict) and len(values := constants(branch)) == 1:
+            meaning = branch.get("description", branch.get("title"))
+            if isinstance(meaning, str) and meaning != values[0]:
+                meanings.append(f"{_value(values[0])}: {meaning}")
+    return "; ".join(meanings)
 
 
 def _merge(parts: list[Schema]) -> Schema:
@@ -71,6 +83,9 @@ def _facts(said: Schema) -> list[str]:
         facts.append(f"one of {_value(said['enum'])}")
     elif isinstance(said.get("const"), float | list | dict):
         facts.append(f"always {_value(said['const'])}")
+    if positions := listed(said, "prefixItems") or listed(said, "items"):
+        labels = [p.get("title", p.get("type", "any")) if isinstance(p, dict) else "any" for p in positions]
+        facts.append(f"in order {_value(labels)}")
     for keyword, phrase in _LABELS.items():
         if isinstance(label := said.get(keyword), str) and label and label not in _PLAIN_FORMATS:
             facts.append(phrase.format(clip(printable(label), _MAX_VALUE)))

@@ -4,7 +4,18 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, cast
 
-from .document import MAX_DEPTH, OBJECT_KEYWORDS, SHAPE_KEYWORDS, Document, Members, Schema, kinds, listed, mapped
+from .document import (
+    MAX_DEPTH,
+    OBJECT_KEYWORDS,
+    SHAPE_KEYWORDS,
+    Document,
+    Members,
+    Schema,
+    constants,
+    kinds,
+    listed,
+    mapped,
+)
 from .model import (
     ANY,
     BOOL,
@@ -25,7 +36,7 @@ from .model import (
     options,
     union,
 )
-from .names import digest, identifier, pascal
+from .names import identifier, item_name, nested_name, pascal
 from .notes import description, notes
 from .spelling import WORDS, spell
 from .text import quoted
@@ -33,7 +44,6 @@ from .text import quoted
 _MAX_INLINE = 140
 """A type that takes more characters to spell gets a name, so that a stub can cut it and `expand` can open it."""
 
-_MAX_NAME = 48
 _MERGE_ALLOWANCE = 50_000
 """Schemas merged per document. Merging can reach exponentially many combinations; all other work is linear."""
 
@@ -64,7 +74,7 @@ class Namespace:
 
 def result_type(function: Function, namespace: Namespace) -> Type:
     reader = Reader(function.output_schema, namespace)
-    found = options(reader.type([function.output_schema], _join(pascal(function.name), "Result")))
+    found = options(reader.type([function.output_schema], nested_name(pascal(function.name), "Result")))
     if BYTES in found:
         return union(MEDIA if option == BYTES else option for option in found if option != STR)
     return ANY if found == (NEVER,) else union(found)
@@ -91,7 +101,7 @@ class Reader:
         return Record(tuple(fields), None if extra == NEVER else extra, tuple(map(tuple, members.choices)))
 
     def _field(self, found: list[list[Any]], owner: str, key: str) -> Type:
-        name = _join(owner, pascal(key) or "Field")
+        name = nested_name(owner, pascal(key) or "Field")
         if len(found) == 1:
             return self.type(found[0], name)
         return self._shorten(union(self.type(schemas, name) for schemas in found), name)
@@ -191,7 +201,7 @@ class Reader:
             if not isinstance(branch, dict):
                 found.append(NEVER if branch is False else ANY)
                 continue
-            label = name if is_alone else _join(name, self._label(branch) or str(number))
+            label = name if is_alone else nested_name(name, self._label(branch) or str(number))
             inherits = not shared or shared <= set(map(id, self.document.parts([branch])))
             stands_alone = inherits and is_only_choice and (not is_typed or "$ref" in branch)
             found.append(self.type([branch] if stands_alone else [*schemas, branch], label))
@@ -202,8 +212,8 @@ class Reader:
         if component := self.document.resolve(branch)[1]:
             return pascal(component)
         for schema in mapped(branch, "properties").values():
-            values = _values(schema) if isinstance(schema, dict) else None
-            if values and len(values) == 1 and isinstance(values[0], str):
+            values = constants(schema) if isinstance(schema, dict) else []
+            if len(values) == 1 and isinstance(values[0], str):
                 return pascal(values[0])
         return pascal(branch["title"]) if isinstance(branch.get("title"), str) else ""
 
@@ -218,19 +228,21 @@ class Reader:
 
     def _object(self, parts: list[Schema], name: str) -> Type:
         read: Callable[[], Members] = partial(self.document.members, parts)
-        if not any(mapped(part, "properties") for part in parts):
+        if not any(isinstance(key, str) for part in parts for key in mapped(part, "properties")):
             members = read()
             if not members.properties:
-                values = [self._inside([schema], _join(name, "Value")) for schema in members.extra]
-                return Container("dict", (STR, self._shorten(union(values), _join(name, "Value")) if values else ANY))
+                values = [self._inside([schema], nested_name(name, "Value")) for schema in members.extra]
+                return Container(
+                    "dict", (STR, self._shorten(union(values), nested_name(name, "Value")) if values else ANY)
+                )
         claimed = self._namespace.claim(name)
         return TypeRef(claimed, lambda: self.record(read(), claimed), True, description(parts[:1]))
 
     def _array(self, parts: list[Schema], name: str) -> Type:
-        name = _join(name, "Item")
+        name = item_name(name)
         for part in parts:
             if fixed := listed(part, "prefixItems") or listed(part, "items"):
-                # JSON arrays arrive as lists, so a tuple type would be untrue of a result.
+                # Results are lists, so a tuple type would be untrue. The notes give the positions.
                 rest = part.get("items" if "prefixItems" in part else "additionalItems")
                 each = [self._inside([schema], name) for schema in [*fixed, *[rest] * isinstance(rest, dict)]]
                 return Container("list", (self._shorten(union(each), name),))
@@ -241,12 +253,6 @@ class Reader:
         found = self.type(schemas, name)
         self._containers -= 1
         return found
-
-
-def _join(owner: str, part: str) -> str:
-    """An inline type is named for the way to it, which starts at a tool or a component and so seldom clashes."""
-    name = owner + part
-    return name if len(name) <= _MAX_NAME else f"{owner[:20]}{part[:22]}{digest(name)[:4].upper()}"
 
 
 def _is_own_member(alias: TypeRef, value: Type) -> bool:
@@ -272,14 +278,10 @@ def _is_variant(branch: Any) -> bool:
     return branch.get("type", "object") != "object" if shape == {"required"} else _has_shape(branch)
 
 
-def _values(schema: Schema) -> list[Any] | None:
-    return [schema["const"]] if "const" in schema else listed(schema, "enum") or None
-
-
 def _literal(parts: list[Schema], allowed: list[Any] | None) -> Type | None:
     common: dict[Type, Any] | None = None
     for part in parts:
-        if values := _values(part):
+        if values := constants(part):
             own = {_constant(value): value for value in values}
             common = own if common is None else {type_: value for type_, value in common.items() if type_ in own}
     if common is None:

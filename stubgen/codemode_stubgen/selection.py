@@ -129,9 +129,11 @@ class Selection:
             return
         members, count = options(definition), 4
         while True:
-            part, is_whole = union(members[:count]), count >= len(members)
+            # A marker takes as much room as the last few members would.
+            is_whole = count + 3 >= len(members)
+            part = definition if is_whole else union(members[:count])
             then = partial(self.offer_type, part, rank)
-            rank += 1.3
+            rank += 0.5 if count < 16 else 1.3
             yield Step(len(ref.name) + size(spell(part)), None if is_whole else rank, type=part, then=then)
             count += count // 2
 

@@ -8,7 +8,7 @@ from .names import identifier
 from .text import CUT, clip, one_line, quoted
 
 VOCABULARY: Mapping[str, tuple[str, ...]] = {
-    "builtins": ("bool", "bytes", "dict", "float", "int", "list", "str", "tuple"),
+    "builtins": ("bool", "bytes", "dict", "float", "int", "list", "str"),
     "typing": ("Any", "Literal", "Never", "NotRequired", "Required", "TypeAlias", "TypedDict"),
     "._runtime": ("Media", "OMITTED", "outside_gateway"),
 }
@@ -49,7 +49,7 @@ def sketch(type_: Type, width: int, depth: int = 2) -> str:
     found = options(union(leaves(type_)))
     values = [option.source for option in found if isinstance(option, Value)]
     others = [option for option in found if not isinstance(option, Value)]
-    shown = max(width, 2)
+    shown = max(2 * width, 4)
     texts = [f"Literal[{', '.join(values[:shown] + [CUT] * (len(values) > shown))}]"] if values else []
     texts += dict.fromkeys(sketch(option, width if len(others) <= 3 else 0, depth) for option in others[:8])
     return " | ".join(texts + [CUT] * (len(others) > 8))

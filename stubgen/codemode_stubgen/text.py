@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 CUT = "…"
 
-_SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\betc)[.!?](?=\s|$)|[\u3002\uff01\uff1f]")
-_PARAGRAPH_END = re.compile(r"\n\s*\n")
+_SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\betc)[.!?](?=\s)|[\u3002\uff01\uff1f]")
+_PARAGRAPH_END = re.compile(r"\n[ \t\r]*(?:\n|[-*#] |[\w ]{1,24}:)")
+"""A blank line, a list or a heading."""
 
 
 def size(text: str) -> int:
@@ -44,7 +45,7 @@ def clip(text: str, limit: int) -> str:
     if size(text[: limit + 1]) <= limit:
         return text
     head = text[:limit].encode("utf-8", "backslashreplace")[: max(limit - size(CUT), 0)].decode("utf-8", "ignore")
-    sentence = max(head.rfind(". "), head.rfind("\n"))
+    sentence = max([head.rfind("\n"), *(end.start() for end in _SENTENCE_END.finditer(head[:-1]))])
     end = sentence if sentence > len(head) * 0.6 else head.rfind(" ")
     return (head[:end] if end > len(head) * 0.6 else head).rstrip(" \n,;:.") + CUT
 
