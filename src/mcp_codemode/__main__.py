@@ -1,0 +1,3 @@
+from mcp_codemode.cli import main
+
+main()

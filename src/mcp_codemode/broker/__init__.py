@@ -1,0 +1,1 @@
+"""The one route of every call: resolve, validate, policy, approval, limits, dispatch, record."""

@@ -1,0 +1,56 @@
+"""The audit log: one JSON line for every call, whatever became of it."""
+
+import hashlib
+import logging
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+
+from mcp_codemode import files, jsonio
+from mcp_codemode.errors import ConfigError
+from mcp_codemode.store.records import CallRecord, Head
+
+logger = logging.getLogger(__name__)
+
+VERSION = 1
+
+
+class AuditLog:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._failing = False
+        try:
+            files.make_private(path.parent)
+            self._append(b"")
+        except OSError as error:
+            raise ConfigError(
+                f"codemode.auditLog: cannot write {path} ({error.strerror}). Choose another path."
+            ) from None
+
+    def write(self, run: Head, call: CallRecord, decision: str, seconds: float) -> None:
+        line = {
+            "version": VERSION,
+            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "caller": run.caller.removeprefix("http:"),
+            "run_id": run.id,
+            "tool": call.tool,
+            "decision": decision,
+            "outcome": call.outcome,
+            "duration_ms": round(seconds * 1000, 1),
+            "arguments_sha256": hashlib.sha256(call.arguments_json).hexdigest(),
+        }
+        try:
+            self._append(jsonio.dumps(line) + b"\n")
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                logger.error("Calls are not being audited: cannot write %s: %s", self._path, error)
+            self._failing = True
+
+    def _append(self, data: bytes) -> None:
+        # Opened for each line, so the file can be rotated. One appending write keeps gateways' lines whole.
+        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            os.write(descriptor, data)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,106 @@
+"""Keeps secrets out of everything that a script, the model, a log or a record can read."""
+
+import json
+import logging
+import re
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from mcp_codemode import jsonio
+from mcp_codemode.models import Result
+
+MASK = "[masked:secret]"
+MIN_SECRET_CHARS = 12
+"""Shorter values occur in ordinary data, which masking them would corrupt."""
+
+
+class Masker:
+    def __init__(self, secrets: frozenset[str], more: Callable[[], frozenset[str]] = frozenset) -> None:
+        """`more` gives the credentials that only appear while the gateway runs."""
+        self._more = more
+        self._seen = frozenset[str]()
+        self._forms: list[str] = []
+        self._needles: set[bytes] = set()
+        self._add(secrets)
+
+    def _add(self, secrets: frozenset[str]) -> None:
+        forms = set(self._forms)
+        for secret in secrets:
+            if len(secret := jsonio.clean(secret)) >= MIN_SECRET_CHARS:
+                escaped = json.dumps(secret)[1:-1]
+                forms |= {secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe=""), quote_plus(secret)}
+                # No encoder escapes letters or digits, so their longest run finds the secret in unparsed JSON.
+                self._needles.add(max(re.findall("[A-Za-z0-9]*", secret), key=len).encode())
+        self._forms = sorted(forms, key=len, reverse=True)
+
+    def _refresh(self) -> None:
+        if (more := self._more()) is not self._seen:
+            self._add(more - self._seen)
+            self._seen = more
+
+    def text(self, text: str) -> str:
+        self._refresh()
+        return self._text(jsonio.clean(text))
+
+    def json(self, data: bytes) -> bytes:
+        self._refresh()
+        if not any(needle in data for needle in self._needles):
+            return data
+        value = jsonio.loads(data)
+        masked = self._value(value)
+        return data if masked == value else jsonio.dumps(masked)
+
+    def result(self, result: Result) -> Result:
+        self._refresh()
+        if not self._forms:
+            return result
+        return replace(
+            result,
+            value=self.json(result.value),
+            blocks=result.blocks and self.json(result.blocks),
+            wire=result.wire and self.json(result.wire),
+            headers=result.headers and self._value(dict(result.headers)),
+        )
+
+    @contextmanager
+    def masking_logs(self) -> Iterator[None]:
+        """Mask every log record of this process, since libraries log URLs and headers too."""
+        make_record = logging.getLogRecordFactory()
+        active = True
+
+        def make_masked(*args: Any, **kwargs: Any) -> logging.LogRecord:
+            record = make_record(*args, **kwargs)
+            if active:
+                with suppress(TypeError, ValueError):  # A broken format string is the handler's to report.
+                    text = record.getMessage()
+                    if record.exc_info:
+                        text += "\n" + "".join(traceback.format_exception(record.exc_info[1]))
+                    if (masked := self.text(text)) != text:
+                        record.msg, record.args, record.exc_info = masked, None, None
+            return record
+
+        logging.setLogRecordFactory(make_masked)
+        try:
+            yield
+        finally:
+            active = False
+            if logging.getLogRecordFactory() is make_masked:
+                logging.setLogRecordFactory(make_record)
+
+    def _text(self, text: str) -> str:
+        for form in self._forms:
+            text = text.replace(form, MASK)
+        return text
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, dict):
+            return {self._text(key): self._value(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item) for item in value]
+        return MASK if isinstance(value, int) and str(value) in self._forms else value

@@ -1,0 +1,90 @@
+"""Which tools a caller may see and call, and which need the user's yes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+from mcp_codemode.catalog import Catalog, Entry, Section, matcher
+from mcp_codemode.config.models import Config, Policy
+
+Verdict = Literal["allow", "confirm", "ask", "deny"]
+"""In rising strictness. "confirm" asks only where the host can ask; "ask" fails where it cannot."""
+
+_STRICTNESS: list[Verdict] = ["allow", "confirm", "ask", "deny"]
+_DESTRUCTIVE: dict[str, Verdict] = {"run": "allow", "ask": "confirm", "deny": "deny"}
+
+
+class Rules:
+    """The gateway's policy and a caller's own. The stricter wins, so a caller's can only narrow."""
+
+    def __init__(self, gateway: Policy, caller: Policy | None = None) -> None:
+        self._policies = [gateway]
+        if caller:
+            silent = "destructive" not in caller.model_fields_set
+            self._policies.append(caller.model_copy(update={"destructive": "run"}) if silent else caller)
+        self.read_only = any(policy.read_only for policy in self._policies)
+        self._source = self._view = Catalog()
+        self._sections: dict[Section, Section] = {}
+
+    def verdict(self, entry: Entry) -> Verdict:
+        return max((_verdict(policy, entry) for policy in self._policies), key=_STRICTNESS.index)
+
+    def view(self, catalog: Catalog) -> Catalog:
+        """The catalog without what is denied. A server with nothing allowed is left out too."""
+        if catalog is not self._source:
+            self._sections = {s: self._sections.get(s) or self._narrow(s) for s in catalog.sections}
+            shown = (s for whole, s in self._sections.items() if s.entries or not (whole.entries or self._shuns(s)))
+            self._source, self._view = catalog, Catalog(tuple(shown))
+        return self._view
+
+    def _narrow(self, section: Section) -> Section:
+        entries = tuple(entry for entry in section.entries if self.verdict(entry) != "deny")
+        return section if len(entries) == len(section.entries) else replace(section, entries=entries)
+
+    def _shuns(self, section: Section) -> bool:
+        """Whether every tool of a server would be denied, whatever its name."""
+        names = (section.name, section.python_name)
+        return any(
+            matcher(policy.deny)(f"{name}.\0" for name in names)
+            or not matcher(tuple(pattern.split(".")[0] for pattern in policy.allow))(n.split(".")[0] for n in names)
+            for policy in self._policies
+        )
+
+
+def _verdict(policy: Policy, entry: Entry) -> Verdict:
+    if policy.read_only and not entry.read_only:
+        return "deny"
+    names = entry.spellings if policy.deny or policy.ask or policy.trust or "*" not in policy.allow else ()
+    if matcher(policy.deny)(names) or not matcher(policy.allow)(names):
+        return "deny"
+    verdict = _DESTRUCTIVE[policy.destructive] if entry.destructive and not matcher(policy.trust)(names) else "allow"
+    return "ask" if verdict != "deny" and matcher(policy.ask)(names) else verdict
+
+
+def unmatched_patterns(config: Config, catalog: Catalog) -> Iterator[str]:
+    """A warning for each pattern that matches no tool: a misspelt `deny` would otherwise protect nothing, silently."""
+    settings = config.codemode
+    policies = {"codemode.policy": settings.policy}
+    policies |= {f"codemode.http.callers.{n}.policy": c.policy for n, c in settings.http.callers.items() if c.policy}
+    groups = {f"{at}.{key}": getattr(p, key) for at, p in policies.items() for key in ("allow", "deny", "ask", "trust")}
+    groups["codemode.direct"] = settings.direct
+    for place, patterns in groups.items():
+        for pattern in patterns:
+            if pattern != "*" and not matcher((pattern,))(_patterns_see(catalog)):
+                yield f"{place}: {pattern!r} matches no tool. Patterns are globs over server.tool."
+    for name, server in (config.mcp_servers | config.openapi).items():
+        section = catalog.section(name)
+        for key in ("reads", "writes") if section and section.listing else ():
+            for pattern in getattr(server, key):
+                names = (n for e in catalog if e.server == name for n in (*e.spellings, e.tool.name, e.python_name))
+                if not matcher((pattern,))(names):
+                    yield f"{name}.{key}: {pattern!r} matches none of its tools."
+
+
+def _patterns_see(catalog: Catalog) -> Iterator[str]:
+    for section in catalog.sections:
+        prompts = [str(prompt.get("name")) for prompt in section.listing.prompts] if section.listing else []
+        for name in ("read_resource", "list_resources", *prompts):
+            yield from (f"{section.name}.{name}", f"{section.python_name}.{name}")
+        for entry in section.entries:
+            yield from entry.spellings

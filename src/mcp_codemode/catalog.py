@@ -1,0 +1,208 @@
+"""An immutable snapshot of the tools and their Python names. Stubs, checks and calls all read this one table."""
+
+import difflib
+import hashlib
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import translate
+from functools import cache, cached_property
+
+from codemode_stubgen import Function, Parameters, parameters, python_names
+from mcp_codemode import jsonio
+from mcp_codemode.config.models import McpServer, Server
+from mcp_codemode.models import Json, Listing, Status, Tool
+from mcp_codemode.upstreams.group import UpstreamGroup
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One tool as scripts see it."""
+
+    server: str
+    python_server: str
+    python_name: str
+    tool: Tool
+    read_only: bool
+    """This and the next two are the tool's annotations after the config's `reads` and `writes`."""
+    repeatable: bool
+    destructive: bool
+
+    @cached_property
+    def key(self) -> str:
+        return f"{self.server}.{self.tool.name}"
+
+    @property
+    def path(self) -> str:
+        return f"tools.{self.python_server}.{self.python_name}"
+
+    @property
+    def spellings(self) -> set[str]:
+        """Every `server.tool` that a pattern may use for it."""
+        return {f"{s}.{t}" for s in (self.server, self.python_server) for t in (self.tool.name, self.python_name)}
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return parameters(self.tool.schemas.input)
+
+    @cached_property
+    def schema_digest(self) -> str:
+        schemas = self.tool.schemas
+        return hashlib.sha256(jsonio.dumps([schemas.input, schemas.output], sort_keys=True)).hexdigest()[:16]
+
+    def function(self, observed: Json | None = None) -> Function:
+        """What the stub generator needs. `observed` is a learned schema of the results."""
+        schemas = self.tool.schemas
+        output = observed or schemas.output
+        return Function(
+            self.python_server, self.python_name, self.tool.description, schemas.input, output, bool(observed)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """One server's tools. `entries` stays the same object for as long as the listing does."""
+
+    name: str
+    python_name: str
+    status: Status
+    listing: Listing | None = None
+    entries: tuple[Entry, ...] = ()
+
+    @cached_property
+    def _by_name(self) -> dict[str, Entry]:
+        return {e.tool.name: e for e in self.entries} | {e.python_name: e for e in self.entries}
+
+    def find(self, name: str) -> Entry | None:
+        return self._by_name.get(name)
+
+    def read_only_entry(self, tool: Tool) -> Entry:
+        """How policy sees what is not a tool: this server's resources and prompts."""
+        return Entry(self.name, self.python_name, tool.name, tool, read_only=True, repeatable=True, destructive=False)
+
+    @property
+    def state_text(self) -> str:
+        state = {"connecting": "is still connecting", "failed": "is unavailable", "needs login": "needs a login"}
+        cause = f": {self.status.cause}" if self.status.cause else "."
+        return f"server {self.name!r} {state.get(self.status.state, 'is ready')}{cause}"
+
+
+@dataclass(frozen=True, eq=False)
+class Catalog:
+    sections: tuple[Section, ...] = ()
+
+    @cached_property
+    def _by_name(self) -> dict[str, Section]:
+        return {s.name: s for s in self.sections} | {s.python_name: s for s in self.sections}
+
+    def __iter__(self) -> Iterator[Entry]:
+        return (entry for section in self.sections for entry in section.entries)
+
+    def section(self, name: str) -> Section | None:
+        """The server with this original or Python name."""
+        return self._by_name.get(name)
+
+    def filled_from(self, later: "Catalog") -> "Catalog":
+        """This snapshot, but with a later one's sections for the servers that had not listed their tools."""
+        sections = tuple(s if s.listing else later.section(s.name) or s for s in self.sections)
+        return self if sections == self.sections else Catalog(sections)
+
+    def find(self, path: str) -> Entry | None:
+        """The tool at `server.tool` or `tools.server.tool`. Original names may hold dots of their own."""
+        for text in dict.fromkeys((path.removeprefix("tools."), path)):
+            for dot in re.finditer(r"[./]", text):
+                section = self.section(text[: dot.start()])
+                if section and (entry := section.find(text[dot.end() :])):
+                    return entry
+        return None
+
+    def unknown(self, server: str, name: str | None = None) -> str:
+        """Say that a server, or its tool, does not exist, and what was probably meant."""
+        section = self.section(server)
+        if section is None or name is None:
+            names = [s.python_name for s in self.sections]
+            text = f"There is no server {server[:80]!r}."
+            close = [e.path for e in self if e.python_name in (server, name)][:3]
+            close = close or [f"tools.{n}" for n in nearest(server, names)]
+        else:
+            names = [e.python_name for e in section.entries]
+            text = f"tools.{section.python_name} has no tool {name[:80]!r}."
+            close = [f"tools.{section.python_name}.{n}" for n in nearest(name, names)]
+            close += [e.path for e in self if e.python_name == name][:2]
+        if close:
+            return f"{text} Did you mean {' or '.join(close)}?"
+        if len(listed := ", ".join(names)) <= 400:
+            return f"{text} Available: {listed or 'none'}."
+        return f"{text} Find the right one with search_tools(...)."
+
+
+def make_section(name: str, python_name: str, server: Server, status: Status, listing: Listing | None) -> Section:
+    tools: dict[str, Tool] = {}
+    for tool in listing.tools if listing else ():
+        if tools.setdefault(tool.name, tool) is not tool:
+            logger.warning("%s lists the tool %r twice; the first is used", name, tool.name)
+    names = python_names(tools)
+    include, exclude, reads, writes = map(matcher, (server.include, server.exclude, server.reads, server.writes))
+    entries = []
+    for tool in tools.values():
+        spellings = (tool.name, names[tool.name], f"{name}.{tool.name}", f"{python_name}.{names[tool.name]}")
+        # An OpenAPI upstream applies its own filters, which also know methods and paths.
+        if isinstance(server, McpServer) and (not include(spellings) or exclude(spellings)):
+            continue
+        forced_write = writes(spellings)
+        read_only = not forced_write and (tool.read_only or reads(spellings))
+        repeatable = read_only or (tool.idempotent and not forced_write)
+        destructive = tool.destructive and not read_only
+        entries.append(Entry(name, python_name, names[tool.name], tool, read_only, repeatable, destructive))
+    return Section(name, python_name, status, listing, tuple(entries))
+
+
+class LiveCatalog:
+    """Follows the upstreams. Each snapshot reuses the sections that have not changed."""
+
+    def __init__(self, upstreams: UpstreamGroup) -> None:
+        self.upstreams = upstreams
+        self._names = sorted(python_names(upstreams.servers).items())
+        self._catalog = Catalog()
+        self._version = -1
+
+    @property
+    def current(self) -> Catalog:
+        if self._version != self.upstreams.version:
+            self._version = self.upstreams.version
+            self._catalog = Catalog(tuple(self._section(*names) for names in self._names))
+        return self._catalog
+
+    def _section(self, name: str, python_name: str) -> Section:
+        status, listing = self.upstreams.state(name)
+        old = self._catalog.section(name)
+        if old is None or old.listing is not listing:
+            return make_section(name, python_name, self.upstreams.servers[name], status, listing)
+        return old if old.status == status else replace(old, status=status)
+
+
+@cache
+def matcher(patterns: tuple[str, ...]) -> Callable[[Iterable[str]], bool]:
+    """A test of whether any of some names matches any of these globs."""
+    if not patterns or "*" in patterns:
+        return lambda _: bool(patterns)
+    # Each also matches itself, because a name may hold brackets.
+    match = re.compile("|".join(f"{translate(p)}|{re.escape(p)}\\Z" for p in patterns)).match
+    return lambda names: any(map(match, names))
+
+
+def nearest(name: str, names: Sequence[str], limit: int = 3) -> list[str]:
+    """The names that a slip for `name` may have meant, best first."""
+
+    def fold(text: str) -> str:
+        return re.sub(r"[\W_]", "", text[:100].lower())
+
+    wanted, folded = fold(name), {fold(n): n for n in names}
+    if wanted in folded:
+        return [folded[wanted]]
+    close = difflib.get_close_matches(wanted, folded, limit, 0.7)
+    partial = sorted((f for f in folded if min(len(f), len(wanted)) > 2 and (wanted in f or f in wanted)), key=len)
+    return [folded[f] for f in dict.fromkeys(close + partial)][:limit]

@@ -1,0 +1,158 @@
+"""The `mcp-codemode` command. Each subcommand imports what it needs, so that `--help` and the handshake stay quick."""
+
+import io
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mcp_codemode import __version__
+from mcp_codemode.errors import CodemodeError, ConfigError
+
+app = typer.Typer(
+    help="Put MCP servers and OpenAPI services behind one execute_code tool.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+ConfigPath = Annotated[
+    Path | None,
+    typer.Option("--config", help="The config file. Else MCP_CODEMODE_CONFIG, else config.json in your config folder."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Host = Annotated[str, typer.Argument(help="claude-desktop, claude-code, cursor, vscode, codex or gemini.")]
+HostConfig = Annotated[Path | None, typer.Option(help="The host's file, if not its user-level one.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the change and stop.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+ServerName = Annotated[str, typer.Argument(help="A remote server's name in the config.")]
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
+    try:
+        app(prog_name="mcp-codemode")
+    except CodemodeError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"mcp-codemode {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def serve(
+    config: ConfigPath = None,
+    http: Annotated[bool, typer.Option("--http", help="Serve streamable HTTP at /mcp, not stdio.")] = False,
+    host: Annotated[
+        str | None, typer.Option(help="With --http: the address to bind.", show_default="127.0.0.1")
+    ] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="With --http.", show_default="8000")] = None,
+) -> None:
+    """Run the gateway for a host."""
+    from mcp_codemode.cli.lifetime import open_core, run_until_signalled
+
+    if not http and (host is not None or port is not None):
+        raise typer.BadParameter("--host and --port need --http.")
+    core = open_core(config)
+    from mcp_codemode.server import stdio
+
+    run_until_signalled(stdio.serve(core), signalled=0)
+
+
+@app.command()
+def run(
+    file: Annotated[str | None, typer.Argument(help="A script, or - for standard input.")] = None,
+    code: Annotated[str | None, typer.Option("-c", help="The script itself.")] = None,
+    resume: Annotated[str, typer.Option(help="An earlier run, whose completed calls are not repeated.")] = "",
+    config: ConfigPath = None,
+) -> None:
+    """Run one script and print the reply. Exits 1 if it failed."""
+    from mcp_codemode.cli import scripts
+
+    if (file is None) == (code is None):
+        raise typer.BadParameter("give one of FILE, - or -c CODE.")
+    raise typer.Exit(scripts.run(config, scripts.read(file) if file is not None else code or "", resume))
+
+
+@app.command()
+def stubs(
+    out: Annotated[Path, typer.Option(help="The folder to write the `tools` package into.")], config: ConfigPath = None
+) -> None:
+    """Write the SDK as an importable, type-checkable package."""
+    from mcp_codemode.cli import catalog
+
+    raise typer.Exit(catalog.stubs(config, out))
+
+
+@app.command()
+def warm(config: ConfigPath = None) -> None:
+    """Compile the sandbox, list the catalogs and build the search index, so that the first run is quick."""
+    from mcp_codemode.cli import health
+
+    raise typer.Exit(health.warm(config))
+
+
+@app.command()
+def doctor(config: ConfigPath = None, as_json: AsJson = False) -> None:
+    """Check each upstream and the sandbox. Exits 1 if any fails."""
+    from mcp_codemode.cli import health
+
+    raise typer.Exit(health.doctor(config, as_json=as_json))
+
+
+@app.command()
+def runs(
+    run_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Show this run and its calls.")] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Delete every run's record.")] = False,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many runs to list.")] = 50,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """List past runs, their calls, and the context that each saved."""
+    from mcp_codemode.cli import records
+
+    if clear and run_id:
+        raise typer.BadParameter("--clear deletes every run, so it takes no ID.")
+    records.runs(config, run_id, clear=clear, limit=limit, as_json=as_json)
+
+
+@app.command()
+def install(
+    host: Host, host_config: HostConfig = None, dry_run: DryRun = False, yes: Yes = False, config: ConfigPath = None
+) -> None:
+    """Move a host's servers behind the gateway."""
+    from mcp_codemode.cli import health, hosts
+
+    def warm(path: Path) -> None:
+        health.warm(path)
+
+    raise typer.Exit(hosts.install(host, config=config, host_config=host_config, dry_run=dry_run, yes=yes, warm=warm))
+
+
+@app.command()
+def uninstall(
+    host: Host, host_config: HostConfig = None, dry_run: DryRun = False, yes: Yes = False, config: ConfigPath = None
+) -> None:
+    """Give a host its servers back."""
+    from mcp_codemode.cli import hosts
+
+    raise typer.Exit(hosts.uninstall(host, config=config, host_config=host_config, dry_run=dry_run, yes=yes))

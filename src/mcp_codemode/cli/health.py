@@ -1,0 +1,167 @@
+"""The commands that start everything once and say how it went: `warm` and `doctor`."""
+
+import json
+import time
+from pathlib import Path
+
+import anyio
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from codemode_sandbox import SandboxError
+from mcp_codemode import files, jsonio
+from mcp_codemode.catalog import Section
+from mcp_codemode.cli.catalog import CONNECT_SECONDS
+from mcp_codemode.cli.lifetime import open_core, run_until_signalled
+from mcp_codemode.config.models import Config
+from mcp_codemode.gateway import Core
+from mcp_codemode.models import Json
+from mcp_codemode.runs.report import count
+
+BYTES_PER_TOKEN = 4
+"""Rough, and so labelled as an estimate."""
+
+
+def warm(config: Path | None) -> int:
+    async def work() -> int:
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+        async with open_core(config) as core:
+            with Progress(*columns, console=Console(stderr=True)) as progress:
+                steps = {"Sandbox": progress.add_task("Sandbox", total=None)}
+
+                def report(step: str, done: int, total: int | None) -> None:
+                    steps[step] = steps[step] if step in steps else progress.add_task(step)
+                    progress.update(steps[step], completed=done, total=total)
+
+                async def connect() -> None:
+                    deadline = time.monotonic() + CONNECT_SECONDS
+                    for done, name in enumerate(core.upstreams.members):
+                        report("Servers", done, len(core.upstreams.members))
+                        await core.upstreams.connected([name], deadline - time.monotonic())
+                        report("Servers", done + 1, len(core.upstreams.members))
+                    await core.index.warm(core.catalog.current, report)
+
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(connect)
+                    sandbox = await _sandbox(core)
+                    report("Sandbox", 1, 1)
+            servers = [_server(core, section) for section in core.catalog.current.sections]
+            for server in servers:
+                state = count(server["tools"], "tool") if server["state"] == "ready" else server["state"]
+                print(f"{server['name']}: {state}{server['cause'] and ': '}{server['cause']}")
+            print(f"Sandbox: {sandbox['detail']}\nSearch: {core.index.status}")
+            _print_destructive(_destructive(core))
+        return 0 if sandbox["ok"] and all(server["state"] == "ready" for server in servers) else 1
+
+    return run_until_signalled(work())
+
+
+def doctor(config: Path | None, *, as_json: bool) -> int:
+    async def work() -> int:
+        async with open_core(config) as core:
+            await core.upstreams.connected(core.upstreams.members, CONNECT_SECONDS / 2)
+            findings: Json = {
+                "config": str(core.config.path),
+                "upstreams": [_server(core, section) for section in core.catalog.current.sections],
+                "sandbox": await _sandbox(core),
+                "search": core.index.status,
+                "context": await _context(core),
+                "destructive": _destructive(core),
+                "warnings": exposed_folders(core.config),
+            }
+        findings["ok"] = findings["sandbox"]["ok"] and all(s["state"] == "ready" for s in findings["upstreams"])
+        if as_json:
+            print(json.dumps(findings, indent=2))
+        else:
+            _print_findings(findings)
+        return 0 if findings["ok"] else 1
+
+    return run_until_signalled(work())
+
+
+def _server(core: Core, section: Section) -> Json:
+    status = section.status
+    return {
+        "name": section.name,
+        "state": status.state,
+        "tools": len(section.entries),
+        "connect_seconds": status.connect_seconds and round(status.connect_seconds, 2),
+        "cause": core.masker.text(status.cause) or ("no answer yet" if status.state == "connecting" else ""),
+    }
+
+
+async def _sandbox(core: Core) -> Json:
+    try:
+        mode = await core.sandbox.ready()
+    except SandboxError as error:
+        return {"ok": False, "detail": f"failed its self-test: {error}"}
+    return {"ok": True, "detail": f"passed its self-test ({mode})"}
+
+
+async def _context(core: Core) -> Json:
+    """The size of the tool definitions that a model would be sent."""
+    caller = core.caller()
+    ours = await core.tool_definition(caller)
+    theirs = 0
+    for entry in caller.rules.view(core.catalog.current):
+        # An API's shared components are left out, which can only understate what it would cost.
+        schema = entry.tool.schemas.input
+        schema = schema if entry.tool.definition else {key: part for key, part in schema.items() if key != "$defs"}
+        theirs += len(jsonio.dumps([entry.tool.name, entry.tool.description, schema]))
+    with_gateway = len(jsonio.dumps([ours.name, ours.description, ours.input_schema]))
+    return {"bytes_without_gateway": theirs, "bytes_with_gateway": with_gateway}
+
+
+def _destructive(core: Core) -> list[str]:
+    rules = core.caller().rules
+    return [entry.key for entry in core.catalog.current if rules.verdict(entry) == "confirm"]
+
+
+def _print_destructive(tools: list[str]) -> None:
+    if tools:
+        more = f" and {len(tools) - 30} more (doctor --json lists all)" if len(tools) > 30 else ""
+        print(
+            f"Marked destructive: {', '.join(tools[:30])}{more}.\n"
+            "  A host that can ask will; in any other they run unasked. Many risky tools carry no mark: see "
+            "codemode.policy."
+        )
+
+
+def exposed_folders(config: Config) -> list[str]:
+    """A script that can edit the gateway's own files through an upstream could change what runs next time."""
+    ours = {"config": config.path, "cache": files.cache_dir(), "state": files.state_dir()}
+    warnings = []
+    for name, server in config.mcp_servers.items():
+        for text in dict.fromkeys((*server.args, *server.env.values())):
+            try:
+                given = Path(server.cwd or "", Path(text.rpartition("=")[2] or "\0").expanduser()).resolve()
+                held = [
+                    k for k, path in ours.items() if path and given.is_dir() and path.resolve().is_relative_to(given)
+                ]
+            except (OSError, ValueError, RuntimeError):
+                continue
+            if held:
+                warnings.append(
+                    f"{name} is given {given}, which holds the gateway's {' and '.join(held)}. A script could read "
+                    "or change that through it. Give it a narrower folder."
+                )
+    return warnings
+
+
+def _print_findings(findings: Json) -> None:
+    print(f"Config: {findings['config']}\n")
+    table = Table("Upstream", "State", "Tools", "Connected in", box=None, pad_edge=False)
+    for server in findings["upstreams"]:
+        seconds = "" if server["connect_seconds"] is None else f"{server['connect_seconds']:.1f}s"
+        table.add_row(server["name"], server["state"], str(server["tools"]), seconds)
+    Console(markup=False, emoji=False, width=200).print(table)
+    for server in findings["upstreams"]:
+        if server["cause"]:
+            print(f"\n{server['name']}: {server['cause']}")
+    without, with_ = (size // BYTES_PER_TOKEN for size in findings["context"].values())
+    print(f"\nSandbox: {findings['sandbox']['detail']}\nSearch: {findings['search']}")
+    print(f"Context for tool definitions: about {without:,} tokens without the gateway, {with_:,} with it")
+    _print_destructive(findings["destructive"])
+    for warning in findings["warnings"]:
+        print(f"Warning: {warning}")

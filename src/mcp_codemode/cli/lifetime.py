@@ -1,0 +1,36 @@
+"""Starts a command's gateway, and makes sure that a signal stops it in good order."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine
+from pathlib import Path
+
+from mcp_codemode.config import load_config
+from mcp_codemode.gateway import Core
+
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+
+
+def open_core(config: Path | None) -> Core:
+    return Core(load_config(config))
+
+
+def run_until_signalled(work: Coroutine[None, None, int | None], *, signalled: int = 130) -> int:
+    """Run `work` for its exit code. The first signal cancels it, so that children are stopped and records finished."""
+
+    async def main() -> int:
+        loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+
+        def cancel() -> None:
+            if not task.cancelling():
+                task.cancel()
+
+        for number in _SIGNALS:
+            try:
+                loop.add_signal_handler(number, cancel)
+            except NotImplementedError:  # Windows
+                signal.signal(number, lambda *_: loop.call_soon_threadsafe(cancel))
+        await asyncio.wait([task])
+        return signalled if task.cancelled() else task.result() or 0
+
+    return asyncio.run(main())

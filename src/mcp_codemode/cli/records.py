@@ -1,0 +1,94 @@
+"""The `runs` command."""
+
+import asyncio
+import json
+import os
+import re
+from datetime import datetime
+from pathlib import Path
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+
+from mcp_codemode import files
+from mcp_codemode.config import load_config
+from mcp_codemode.config.models import Settings
+from mcp_codemode.errors import CodemodeError
+from mcp_codemode.models import Json
+from mcp_codemode.runs.report import count
+from mcp_codemode.store import open_store
+from mcp_codemode.store.base import Store
+from mcp_codemode.store.records import Head, assemble
+
+
+def runs(config: Path | None, run_id: str | None, *, clear: bool, limit: int, as_json: bool) -> None:
+    # Records need no config unless they are in another store, and users of `install` have no default one.
+    configured = config or os.environ.get("MCP_CODEMODE_CONFIG") or (files.config_dir() / "config.json").exists()
+    store = open_store(load_config(config).codemode if configured else Settings())
+
+    async def show() -> None:
+        try:
+            if clear:
+                deleted = await store.clear()
+                print(json.dumps({"deleted": deleted}) if as_json else f"Deleted {count(deleted, 'run')}.")
+            elif run_id:
+                await _show_one(store, run_id, as_json=as_json)
+            else:
+                _show_all([_summary(head) for head in await store.heads(limit)], as_json=as_json)
+        finally:
+            await store.close()
+
+    asyncio.run(show())
+
+
+def _summary(head: Head) -> Json:
+    return {
+        "id": head.id,
+        "time": datetime.fromtimestamp(head.started).astimezone().isoformat(timespec="seconds"),
+        "caller": head.caller.removeprefix("http:"),
+        "status": "interrupted" if head.interrupted else head.status,
+        "calls": head.calls,
+        "seconds": round(head.seconds, 2),
+        "result_bytes": head.fetched_bytes,
+        "reply_bytes": head.reply_bytes,
+        "saved_bytes": max(0, head.fetched_bytes - head.reply_bytes),
+        "title": head.title,
+    }
+
+
+def _show_all(rows: list[Json], *, as_json: bool) -> None:
+    if as_json or not rows:
+        print(json.dumps(rows, indent=2) if as_json else "No runs are recorded.")
+        return
+    table = Table("Run", "Time", "Status", "Calls", "Context saved", "Script", box=None, pad_edge=False)
+    for row in rows:
+        time, saved = row["time"][5:16].replace("T", " "), decimal(row["saved_bytes"])
+        table.add_row(row["id"], time, row["status"], str(row["calls"]), saved, _printable(row["title"][:40]))
+    Console(markup=False, emoji=False, width=120).print(table)
+
+
+async def _show_one(store: Store, run_id: str, *, as_json: bool) -> None:
+    if not (found := await store.read(run_id)):
+        raise CodemodeError(f"There is no run {run_id!r}. `mcp-codemode runs` lists them.")
+    summary, record = _summary(found[0]), assemble(found[1])
+    if as_json:
+        calls = [
+            {"tool": c.tool, "arguments": c.arguments, "outcome": c.outcome, "result": c.result, "error": c.error}
+            for c in record.calls
+        ]
+        ending = {"output": record.output, "value": json.loads(record.value_json or "null"), "error": record.error}
+        print(json.dumps({**summary, "code": record.code, "calls": calls, **ending}, indent=2))
+        return
+    print(f"Run {run_id}, {summary['time']}, by {summary['caller']}: {summary['status']}")
+    print(f"Results of {decimal(summary['result_bytes'])} became a reply of {decimal(summary['reply_bytes'])}.")
+    lines = [f"{c.outcome:8}{c.tool} {c.arguments_json.decode()[:200]} {c.error}".rstrip() for c in record.calls]
+    parts = {"Script": record.code, "Calls": "\n".join(lines), "Output": record.output, "Value": record.value_json}
+    for heading, text in (parts | {"Error": record.error}).items():
+        if text:
+            print(f"\n{heading}:\n{_printable(text.rstrip())}")
+
+
+def _printable(text: str) -> str:
+    """Upstreams and scripts wrote this text, and must not get to drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)

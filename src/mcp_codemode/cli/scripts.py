@@ -1,0 +1,52 @@
+"""The `run` command."""
+
+import asyncio
+import codecs
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from codemode_sandbox import MAX_SCRIPT_BYTES
+from mcp_codemode.broker.approval import Answer, PendingCall, question
+from mcp_codemode.cli.lifetime import open_core, run_until_signalled
+from mcp_codemode.errors import ConfigError
+from mcp_codemode.runs.callers import Channel
+
+
+def read(file: str) -> str:
+    try:
+        with open(0 if file == "-" else file, "rb", closefd=file != "-") as source:
+            data = source.read(MAX_SCRIPT_BYTES * 4)  # Enough to be refused as too large, in any encoding.
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"Cannot read the script {file}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"The script {file} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+
+
+def run(config: Path | None, code: str, resume: str) -> int:
+    async def execute() -> int:
+        async with open_core(config) as core:
+            channel = Channel(ask=_ask if sys.stdin and sys.stdin.isatty() else None)
+            result = await core.run(core.caller(), channel).execute(code, "", resume)
+            print(result.text, flush=True)
+        return 0 if result.ok else 1
+
+    return run_until_signalled(execute())
+
+
+async def _ask(calls: Sequence[PendingCall]) -> Answer:
+    print(f"{question(calls)}\n[y]es, [a]lways in this run, [N]o: ", end="", file=sys.stderr, flush=True)
+    loop = asyncio.get_running_loop()
+    typed: asyncio.Queue[bytes] = asyncio.Queue()
+
+    def wait_for_line() -> None:
+        with open(0, "rb", buffering=0, closefd=False) as terminal, suppress(RuntimeError):
+            loop.call_soon_threadsafe(typed.put_nowait, terminal.readline())
+
+    # Not the loop's own threads, which would keep the command from ending while nobody answers.
+    threading.Thread(target=wait_for_line, daemon=True).start()
+    answer = (await typed.get()).strip().lower()
+    return "once" if answer in (b"y", b"yes") else "always" if answer in (b"a", b"always") else "no"

@@ -1,0 +1,178 @@
+"""Puts the parts together, and offers them as a library."""
+
+import asyncio
+import copy
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Self
+
+import anyio
+
+from codemode_sandbox import Sandbox
+from mcp_codemode import description, files
+from mcp_codemode.broker.approval import Answer, PendingCall
+from mcp_codemode.broker.audit import AuditLog
+from mcp_codemode.broker.masking import Masker
+from mcp_codemode.broker.policy import Rules, unmatched_patterns
+from mcp_codemode.broker.route import Broker
+from mcp_codemode.catalog import Catalog, LiveCatalog
+from mcp_codemode.config.models import Config
+from mcp_codemode.description import ToolDefinition
+from mcp_codemode.errors import CodemodeError
+from mcp_codemode.runs.callers import LOCAL, Caller, Channel, Turns
+from mcp_codemode.runs.runner import Run, RunResult, Services
+from mcp_codemode.runs.sessions import Sessions
+from mcp_codemode.runs.shapes import Shapes
+from mcp_codemode.search import SearchIndex
+from mcp_codemode.store import open_store
+from mcp_codemode.upstreams.group import UpstreamGroup
+
+logger = logging.getLogger(__name__)
+
+LISTING_SECONDS = 4
+"""How long the tool's definition waits, once, for servers that have no cached listing."""
+SETTLE_SECONDS = 0.1
+"""Changes this close together are handled as one."""
+LOCAL_RUNS = 32
+LOCAL_QUEUE = 1000
+
+
+class Core:
+    """The running gateway, as the server and the commands use it. Not part of the public API."""
+
+    def __init__(self, config: Config) -> None:
+        settings = config.codemode
+        self.config = config
+        self.upstreams = UpstreamGroup(config)
+        self.catalog = LiveCatalog(self.upstreams)
+        self.masker = Masker(config.secrets, self.upstreams.secrets)
+        self.sandbox = Sandbox(files.cache_dir(), memory_mb=settings.limits.memory_mb)
+        self.store = open_store(settings)
+        self.index = SearchIndex(settings.search)
+        broker = Broker(self.catalog, self.masker, AuditLog(settings.audit_log) if settings.audit_log else None)
+        self._services = Services(settings, self.catalog, broker, self.sandbox, self.store, self.masker, self.index)
+        self._callers: dict[str, Caller] = {}
+        self._listing_deadline: float | None = None
+        self._stop = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        """Begin connecting, compiling and indexing in the background. Starting twice is starting once."""
+        # In a task of its own, so that a caller's exceptions never pass through a task group and come out wrapped.
+        self._task = self._task or asyncio.create_task(self._live())
+
+    async def stop(self) -> None:
+        self._stop.set()
+        if self._task:
+            with anyio.CancelScope(shield=True):
+                await asyncio.shield(self._task)
+
+    async def __aenter__(self) -> Self:
+        self.start()
+        await asyncio.sleep(0)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    async def _live(self) -> None:
+        try:
+            with self.masker.masking_logs():
+                async with self.sandbox, anyio.create_task_group() as tasks:
+                    for work in (self.upstreams.run, self.index.run, self._follow_catalog):
+                        tasks.start_soon(work)
+                    await self._stop.wait()
+                    for caller in self._callers.values():
+                        caller.sessions.close()
+                    tasks.cancel_scope.cancel()
+        finally:
+            await self.store.close()
+
+    async def _follow_catalog(self) -> None:
+        warned = False
+        while True:
+            version = self.upstreams.version
+            catalog = self.catalog.current
+            self.index.update(catalog)
+            if not warned and all(section.status.state != "connecting" for section in catalog.sections):
+                warned = True
+                for warning in unmatched_patterns(self.config, catalog):
+                    logger.warning("%s", warning)
+            await self.changed_since(version)
+
+    async def changed_since(self, version: int) -> None:
+        await self.upstreams.until(lambda: self.upstreams.version != version)
+        await anyio.sleep(SETTLE_SECONDS)
+
+    def caller(self, token_name: str | None = None, *, shared: bool = False) -> Caller:
+        """The caller behind a configured token, or else the local one. `shared` applies the HTTP bounds."""
+        name = LOCAL if token_name is None else f"http:{token_name}"
+        if name not in self._callers:
+            settings = self.config.codemode
+            policy = None if token_name is None else settings.http.callers[token_name].policy
+            self._callers[name] = Caller(
+                name,
+                Rules(settings.policy, policy),
+                Turns(settings.http.max_runs, settings.http.max_queued) if shared else Turns(LOCAL_RUNS, LOCAL_QUEUE),
+                Sessions(self.sandbox, self.store, name),
+                Shapes(self.store, name),
+            )
+        return self._callers[name]
+
+    async def listed(self, caller: Caller) -> Catalog:
+        """What a caller may see, after a short wait for servers that are new."""
+        self._listing_deadline = self._listing_deadline or anyio.current_time() + LISTING_SECONDS
+        await self.upstreams.listed(self._listing_deadline - anyio.current_time())
+        return caller.rules.view(self.catalog.current)
+
+    async def tool_definition(self, caller: Caller) -> ToolDefinition:
+        catalog = await self.listed(caller)
+        await caller.shapes.load()
+        text = description.describe(catalog, caller.shapes.at_start, self.config.codemode.description_chars)
+        return ToolDefinition(description.NAME, self.masker.text(text), copy.deepcopy(description.INPUT_SCHEMA))
+
+    def run(self, caller: Caller, channel: Channel) -> Run:
+        return Run(self._services, caller, channel)
+
+
+class Gateway:
+    """The gateway as a library. Use it as an async context manager, on asyncio.
+
+    `approve` is awaited with the calls that policy holds back, each with `.tool` and `.arguments`, for a yes or no.
+    """
+
+    def __init__(
+        self, config: Config, *, approve: Callable[[Sequence[PendingCall]], Awaitable[bool]] | None = None
+    ) -> None:
+        self._config = config
+        self._approve = approve
+        self._core: Core | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._core:
+            raise CodemodeError("This Gateway is open already.")
+        self._core = await Core(self._config).__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        core, self._core = self._open(), None
+        await core.stop()
+
+    async def tool_definition(self) -> ToolDefinition:
+        """The name, description and input schema to give a model."""
+        core = self._open()
+        return await core.tool_definition(core.caller())
+
+    async def execute(self, code: str, session: str = "", resume: str = "") -> RunResult:
+        """Run a script. Its failure is a result, not an exception."""
+        core = self._open()
+        channel = Channel(ask=self._ask if self._approve else None)
+        return await core.run(core.caller(), channel).execute(code, session or "", resume or "")
+
+    async def _ask(self, calls: Sequence[PendingCall]) -> Answer:
+        return "once" if self._approve and await self._approve(calls) else "no"
+
+    def _open(self) -> Core:
+        if self._core is None:
+            raise CodemodeError("This Gateway is not open. Use it as `async with Gateway(config) as gateway:`.")
+        return self._core

@@ -1,0 +1,1 @@
+"""One run: prepare, check, execute, record, report."""

@@ -1,0 +1,58 @@
+"""Everything that belongs to one caller, and how that caller is reached during a run."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from mcp_codemode.broker.approval import Ask
+from mcp_codemode.broker.policy import Rules
+from mcp_codemode.models import Elicit, Progress
+from mcp_codemode.runs.report import Refusal
+from mcp_codemode.runs.sessions import Sessions
+from mcp_codemode.runs.shapes import Shapes
+
+LOCAL = "local"
+"""The caller on stdio, on the command line and in the library. A token's is `http:NAME`."""
+
+
+class Turns:
+    """Bounds a caller's runs in progress, and the queue behind them."""
+
+    def __init__(self, running: int, queued: int) -> None:
+        self._slots = asyncio.Semaphore(running)
+        self._limit = running + queued
+        self._present = 0
+
+    @asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        if self._present >= self._limit:
+            raise Refusal(f"Busy: you have {self._limit} runs in progress or queued. Nothing ran; retry when one ends.")
+        self._present += 1
+        try:
+            async with self._slots:
+                yield
+        finally:
+            self._present -= 1
+
+
+@dataclass(eq=False)
+class Caller:
+    name: str
+    rules: Rules
+    turns: Turns
+    sessions: Sessions
+    shapes: Shapes
+    approved: set[str] = field(default_factory=set)
+    """Tools that need no further approval until the gateway stops."""
+
+
+@dataclass
+class Channel:
+    """The ways back to whoever asked for a run."""
+
+    ask: Ask | None = None
+    elicit: Elicit | None = None
+    progress: Progress | None = None
+    away: bool = False
+    """True while no request is open for the reply to travel on."""

@@ -1,0 +1,70 @@
+"""A caller's earlier runs, for `recall`, for `resume`, and for catching a blind retry."""
+
+import logging
+from contextlib import suppress
+
+from mcp_codemode.errors import StoreError
+from mcp_codemode.runs.report import Refusal, ledger
+from mcp_codemode.store.base import Store
+from mcp_codemode.store.records import Head, Record, assemble, encode
+
+logger = logging.getLogger(__name__)
+
+
+async def load(store: Store, caller: str, run_id: str) -> tuple[Head, Record]:
+    """Raises `Refusal`. Another caller's run is as unknown as one that never was."""
+    try:
+        found = await store.read(run_id) if run_id.isascii() and run_id.isalnum() else None
+        if found and found[0].caller == caller:
+            return found[0], assemble(found[1])
+    except StoreError as error:
+        raise Refusal(f"The record of run {run_id} cannot be read: {error}") from None
+    raise Refusal(f"Unknown run {run_id[:40]!r}. A run's id is in the last line of its reply; old records expire.")
+
+
+async def load_to_resume(store: Store, caller: str, run_id: str) -> Record:
+    head, record = await load(store, caller, run_id)
+    if head.status == "running":
+        why = (
+            "its gateway stopped before it ended"
+            if head.interrupted
+            else "it is still running, or was not all recorded"
+        )
+        raise Refusal(
+            f"Run {run_id} cannot be resumed, because its record is incomplete: {why}. Nothing ran. "
+            f"recall({run_id!r}).calls has what went out:\n{ledger(record.calls)}"
+        )
+    await _mark_reported(store, head)
+    return record
+
+
+async def take_abandoned(store: Store, caller: str, digest: str) -> tuple[Head, Record] | None:
+    """A run of the same request that wrote, and whose reply never reached the model. Each is given once."""
+    with suppress(StoreError):
+        for head in await store.unreported(caller, digest):
+            if head.status != "running" or head.interrupted:
+                found = await load(store, caller, head.id)
+                await _mark_reported(store, head)
+                return found
+    return None
+
+
+def abandoned_text(head: Head, record: Record) -> str:
+    skip = (
+        f"Its record is incomplete, so it cannot be resumed; recall({head.id!r}).calls has what went out."
+        if head.status == "running"
+        else f'To go on without repeating them, send it again with resume="{head.id}".'
+    )
+    return (
+        f"Not run: this same code ran as run {head.id}, which was cut off after it had written.\n"
+        f"{ledger(record.calls)}\n{skip} To repeat every call, send it again as it is."
+    )
+
+
+async def _mark_reported(store: Store, head: Head) -> None:
+    if head.unreported:
+        head.unreported = False
+        try:
+            await store.append(head, encode(Record()), head_changed=True)
+        except StoreError as error:
+            logger.warning("Run %s could not be updated: %s", head.id, error)

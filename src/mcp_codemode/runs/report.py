@@ -1,0 +1,134 @@
+"""The reply that the model reads. The error, the ledger and the last line always survive a cut."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from codemode_sandbox import Failure
+from mcp_codemode.errors import CodemodeError
+from mcp_codemode.store.records import CallRecord
+
+FAILURE_CHARS = 8000
+"""Hosts cut errors sooner than results."""
+ERROR_CHARS = 4500
+LEDGER_CHARS = 2200
+NOTES_CHARS = 500
+
+_HEADINGS = {"ok": "Completed", "failed": "Failed", "denied": "Denied", "unknown": "Outcome unknown"}
+
+
+class Refusal(CodemodeError):
+    """Ends a run before its script starts. The message is for the model."""
+
+
+@dataclass
+class Report:
+    run_id: str
+    calls: Sequence[CallRecord] = ()
+    seconds: float = 0
+    output: str = ""
+    shown: str | None = None
+    """The script's value, as text."""
+    error: str = ""
+    notes: list[str] = field(default_factory=list)
+    recorded: bool = True
+
+    def text(self, output_chars: int) -> str:
+        body = self.output.removesuffix("\n")
+        if self.shown is not None:
+            body = f"{body}\n{self.shown}" if self.output else self.shown
+        ending = [self._last_line()]
+        if self.error:
+            ending = [cut(self.error, ERROR_CHARS), ledger(self.calls), self._advice(), *ending]
+            output_chars = min(output_chars, FAILURE_CHARS - sum(len(part) + 1 for part in ending))
+        elif not body.strip() and self.calls:
+            body = "The script made calls but printed nothing. Print what you need"
+            body += (
+                f"; recall({self.run_id!r}).calls has the results, so do not repeat writes." if self.recorded else "."
+            )
+        return "\n".join(filter(None, [cut(body, output_chars, self._how_to_recall()), *ending]))
+
+    def _how_to_recall(self) -> str:
+        if not self.recorded:
+            return ". Print less"
+        parts = [".output"] * bool(self.output) + [".value"] * (self.shown is not None)
+        return f". In a new script, slice or filter recall({self.run_id!r}){' and '.join(parts)}"
+
+    def _advice(self) -> str:
+        if not self.recorded or not any(call.outcome in ("ok", "unknown") for call in self.calls):
+            return ""
+        return (
+            f'To go on without repeating these calls, pass resume="{self.run_id}" with the fixed script, '
+            "or with only edits:\n<<<<<<< SEARCH\nold text\n=======\nnew text\n>>>>>>> REPLACE"
+        )
+
+    def _last_line(self) -> str:
+        notes = list(self.notes)
+        if replayed := sum(call.replayed for call in self.calls):
+            notes.insert(0, f"{replayed} replayed")
+        if not self.error and (missed := Counter(c.outcome for c in self.calls if c.outcome != "ok")):
+            notes.insert(0, ", ".join(f"{count} {_HEADINGS[outcome].lower()}" for outcome, count in missed.items()))
+        notes_text = " ".join("".join(f"; {note}" for note in dict.fromkeys(notes)).split())[:NOTES_CHARS]
+        return f"[run {self.run_id}: {count(len(self.calls), 'call')}, {self.seconds:.1f}s{notes_text}]"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def cut(text: str, limit: int, advice: str = "") -> str:
+    """Keep the head and the tail of a text, within `limit` characters, and say what is missing."""
+    if len(text) <= limit:
+        return text
+    room = max(0, limit - len(advice) - 45)
+    head, tail = text[: room * 2 // 3], text[len(text) - room // 3 :]
+    # A line cut short, such as half a number, reads as a whole one.
+    if (end := head.rfind("\n")) > len(head) * 0.8:
+        head = head[:end]
+    if 0 <= (start := tail.find("\n")) < len(tail) * 0.2:
+        tail = tail[start + 1 :]
+    return f"{head}\n[… {len(text) - len(head) - len(tail):,} characters cut{advice} …]\n{tail}"
+
+
+def failure_text(failure: Failure, stderr: str, hint: str) -> str:
+    lines = [f"stderr: {cut(stderr.strip(), 800)}"] if stderr.strip() else []
+    lines += [f"line {number}: {source.strip()[:200]}" for number, source in failure.frames[-4:]]
+    lines.append(cut(failure.message, 1500))
+    lines += [f"Hint: {cut(text, 1200)}" for text in (failure.hint, hint) if text]
+    return "\n".join(lines)
+
+
+def ledger(calls: Sequence[CallRecord]) -> str:
+    """The calls by outcome and tool. Those that did not complete come with an example each."""
+    groups: dict[str, dict[str, list[CallRecord]]] = {outcome: {} for outcome in _HEADINGS}
+    for call in calls:
+        groups[call.outcome].setdefault(call.tool, []).append(call)
+    present = {outcome: tools for outcome, tools in groups.items() if tools}
+    lines = []
+    for outcome, tools in present.items():
+        room = LEDGER_CHARS // len(present) - 50
+        # Writes first: they are what the model must not lose sight of.
+        ordered = sorted(tools.values(), key=lambda group: not group[0].writes)
+        parts = [_summary(group, detailed=outcome != "ok") for group in ordered]
+        if sum(len(part) + 2 for part in parts) > room:
+            parts = [_summary(group, detailed=False) for group in ordered]
+        shown = 0
+        while shown < len(parts) and (room := room - len(parts[shown]) - 2) >= 0:
+            shown += 1
+        rest = [f"{sum(map(len, ordered[shown:]))} more"] if shown < len(parts) else []
+        lines.append(f"{_HEADINGS[outcome]}: {'; '.join(parts[:shown] + rest)}")
+    return "\n".join(lines)
+
+
+def _summary(calls: list[CallRecord], *, detailed: bool) -> str:
+    text = f"{calls[0].tool[:100]} x{len(calls)}"
+    if not detailed:
+        return text
+    arguments = " ".join(_clip(call.arguments_json[:400].decode(errors="ignore"), 80) for call in calls[:3])
+    reason = f" ({_clip(calls[0].error, 120)})" if calls[0].error else ""
+    return f"{text} {arguments}{' …' * (len(calls) > 3)}{reason}"
+
+
+def _clip(text: str, limit: int) -> str:
+    text = text.replace("\n", " ")
+    return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -1,0 +1,1 @@
+"""The gateway as an MCP server, on stdio or HTTP."""

@@ -1,0 +1,190 @@
+"""Answers a host's MCP requests from the gateway, on any transport and in both eras."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import anyio
+import mcp_types as types
+from mcp.server import NotificationOptions, Server
+from mcp.server.models import InitializationOptions
+from mcp.server.session import ServerSession
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, PromptsListChanged, ToolsListChanged
+from mcp.shared.exceptions import MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from mcp_codemode import __version__, description, jsonio
+from mcp_codemode.catalog import nearest
+from mcp_codemode.errors import CallError
+from mcp_codemode.gateway import Core
+from mcp_codemode.models import Json
+from mcp_codemode.runs.callers import Caller
+from mcp_codemode.server import passthrough
+from mcp_codemode.server.conversation import Answer, Context, Conversation, Conversations
+from mcp_codemode.server.roots import Roots
+
+logger = logging.getLogger(__name__)
+
+MAX_LISTENERS = 1000
+NOTIFY_SECONDS = 2
+PROMPT_SECONDS = 30
+
+
+class _Server(Server[Any]):
+    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
+        # The SDK's HTTP transport offers no other way to say that lists change.
+        return super().create_initialization_options(NotificationOptions(tools_changed=True, prompts_changed=True))
+
+
+class Adapter:
+    def __init__(self, core: Core, identify: Callable[[Context], Caller], *, shared: bool) -> None:
+        """A `shared` gateway has many hosts, so no one host's roots or view of the servers speaks for all."""
+        settings = core.config.codemode
+        self._core = core
+        self._identify = identify
+        self._bus = InMemorySubscriptionBus()
+        self._served: dict[tuple[Caller, str], object] = {}
+        self._listeners: dict[str | None, tuple[Caller, ServerSession]] = {}
+        self.listen = ListenHandler(self._bus)
+        park_seconds = settings.limits.approval_seconds + settings.limits.run_seconds + 60
+        self.conversations = Conversations(core.masker.text, park_seconds)
+        catalog = core.catalog.current
+        # All callers get the same instructions, so these name only the servers that all may see.
+        for name in settings.http.callers if shared and settings.http.callers else [None]:
+            catalog = core.caller(name, shared=shared).rules.view(catalog)
+        self.server = _Server(
+            "mcp-codemode",
+            version=__version__,
+            instructions=description.instructions(catalog),
+            get_tool_input_schema=lambda _: None,
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+            on_list_prompts=self._list_prompts,
+            on_get_prompt=self._get_prompt,
+            on_subscriptions_listen=self.listen,
+        )
+        self._roots = None if shared else Roots(self.server, core.upstreams)
+
+    async def announce_changes(self) -> None:
+        """Tell hosts when what they listed has changed. Runs until cancelled."""
+        version = self._core.upstreams.version
+        while True:
+            await self._core.changed_since(version)
+            version = self._core.upstreams.version
+            for (caller, kind), served in list(self._served.items()):
+                if (now := await (self._tools if kind == "tools" else self._prompts)(caller)) != served:
+                    self._served[caller, kind] = now
+                    await self._announce(caller, kind)
+
+    async def _announce(self, caller: Caller, kind: str) -> None:
+        await self._bus.publish(ToolsListChanged() if kind == "tools" else PromptsListChanged())
+        for listener, session in list(self._listeners.values()):
+            if listener is caller:
+                # A host that has gone, or does not read, is no reason to keep the others waiting.
+                with suppress(Exception), anyio.move_on_after(NOTIFY_SECONDS):
+                    await (session.send_tool_list_changed() if kind == "tools" else session.send_prompt_list_changed())
+
+    def _remember(self, context: Context, caller: Caller, kind: str, listing: object) -> None:
+        self._served.setdefault((caller, kind), listing)
+        if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            key = context.request.headers.get("mcp-session-id") if context.request else None
+            self._listeners[key] = caller, context.session
+            if len(self._listeners) > MAX_LISTENERS:
+                del self._listeners[next(iter(self._listeners))]
+
+    async def _tools(self, caller: Caller) -> list[Json]:
+        core = self._core
+        definition = await core.tool_definition(caller)
+        catalog = await core.listed(caller)
+        # Until a server has listed its tools, only a read-only policy vouches for them.
+        harmless = caller.rules.read_only or (
+            all(section.listing for section in catalog.sections) and all(entry.read_only for entry in catalog)
+        )
+        tool = {
+            "name": definition.name,
+            "description": definition.description,
+            "inputSchema": definition.input_schema,
+            "annotations": {"readOnlyHint": harmless, "destructiveHint": not harmless},
+        }
+        direct = passthrough.direct_tools(catalog, core.config.codemode.direct)
+        return [tool, *(self._masked(passthrough.direct_definition(*item)) for item in direct.items())]
+
+    async def _prompts(self, caller: Caller) -> list[types.Prompt]:
+        prompts = passthrough.prompts(await self._core.listed(caller), caller.rules)
+        return [prompt.model_copy(update={"name": name}) for name, (_, prompt) in prompts.items()]
+
+    def _masked(self, value: Json) -> Any:
+        return jsonio.loads(self._core.masker.json(jsonio.dumps(value)))
+
+    async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
+        caller = self._identify(context)
+        self._remember(context, caller, "tools", tools := await self._tools(caller))
+        return types.ListToolsResult.model_validate({"tools": tools})
+
+    async def _list_prompts(self, context: Context, _: object) -> types.ListPromptsResult:
+        caller = self._identify(context)
+        self._remember(context, caller, "prompts", prompts := await self._prompts(caller))
+        return types.ListPromptsResult(prompts=prompts)
+
+    async def _get_prompt(self, context: Context, params: types.GetPromptRequestParams) -> types.GetPromptResult:
+        caller = self._identify(context)
+        found = passthrough.prompts(await self._core.listed(caller), caller.rules).get(params.name)
+        if found is None:
+            raise MCPError(types.INVALID_PARAMS, f"Unknown prompt {params.name[:80]!r}.")
+        server, prompt = found
+        try:
+            with anyio.fail_after(PROMPT_SECONDS):
+                result = await self._core.upstreams.members[server].get_prompt(prompt.name, params.arguments or {})
+        except (CallError, TimeoutError) as error:
+            raise MCPError(types.INTERNAL_ERROR, self._core.masker.text(f"{server}: {error or 'no answer'}")) from None
+        return types.GetPromptResult.model_validate(self._masked(result))
+
+    async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> Answer:
+        caller, arguments = self._identify(context), params.arguments or {}
+
+        self._core.start()
+
+        async def work(conversation: Conversation) -> types.CallToolResult:
+            if self._roots:
+                await self._roots.ensure(conversation)
+            if params.name == description.NAME:
+                return await self._execute(caller, conversation, arguments)
+            return await self._call_directly(caller, conversation, params.name, arguments)
+
+        return await self.conversations.answer(context, params, caller.name, work)
+
+    async def _execute(self, caller: Caller, conversation: Conversation, arguments: Json) -> types.CallToolResult:
+        given = {key: value for key, value in arguments.items() if value is not None}
+        known = list(description.INPUT_SCHEMA["properties"])
+        # A misspelt `resume` must not be ignored, or the script would write everything again.
+        misspelt = any(key not in known and nearest(key, known) for key in given)
+        if (
+            misspelt
+            or not (given.keys() & {"code", "resume"})
+            or not all(isinstance(given.get(k, ""), str) for k in known)
+        ):
+            got = ", ".join(f"{key[:40]}: {type(value).__name__}" for key, value in list(given.items())[:10])
+            return _error(
+                f'{description.NAME} takes the strings "code" (a Python script) and, optionally, "session" and '
+                f'"resume". It got {got or "nothing"}. Nothing ran.'
+            )
+        result = await self._core.run(caller, conversation.channel).execute(*(given.get(key, "") for key in known))
+        media = [passthrough.media_block(item.mime_type, item.data) for item in result.media]
+        return types.CallToolResult(content=[types.TextContent(text=result.text), *media], is_error=not result.ok)
+
+    async def _call_directly(
+        self, caller: Caller, conversation: Conversation, name: str, arguments: Json
+    ) -> types.CallToolResult:
+        settings, catalog = self._core.config.codemode, await self._core.listed(caller)
+        if entry := passthrough.direct_tools(catalog, settings.direct).get(name):
+            try:
+                result = await self._core.run(caller, conversation.channel).call_directly(entry, arguments)
+            except CallError as error:
+                return _error(str(error))
+            return passthrough.direct_result(result, settings.limits.output_chars)
+        return _error(description.misdirected(catalog, name, arguments))
+
+
+def _error(text: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)

@@ -1,0 +1,155 @@
+"""One tool call from the host, with the progress and the questions that flow back while it runs.
+
+A legacy host is asked in the middle of its request. A modern one is answered with the question and sends the
+request again, so the work runs in a task that outlives any one request. Either way nothing runs twice.
+"""
+
+import asyncio
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import anyio
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from mcp.shared.exceptions import MCPError
+from mcp.shared.message import ServerMessageMetadata
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from mcp_codemode.broker.approval import by_elicitation
+from mcp_codemode.models import Json
+from mcp_codemode.runs.callers import Channel
+
+Context = ServerRequestContext[Any, Any]
+Answer = types.CallToolResult | types.InputRequiredResult
+Work = Callable[["Conversation"], Coroutine[None, None, types.CallToolResult]]
+
+HEARTBEAT_SECONDS = 3
+"""Some hosts give up on a request that has been silent for long."""
+
+
+class Conversation:
+    def __init__(self, context: Context, work: Work, mask: Callable[[str], str]) -> None:
+        self.context = context
+        self._mask = mask
+        self._started = time.monotonic()
+        self._wake = asyncio.Event()
+        self._updates: deque[tuple[float, float | None, str | None]] = deque(maxlen=20)
+        self._progress = -1.0
+        self._questions: dict[str, tuple[types.InputRequest, asyncio.Future[Any]]] = {}
+        capabilities = context.session.client_capabilities
+        self._can = capabilities.elicitation if capabilities else None
+        can_ask = self._can is not None and (self._can.form is not None or self._can.url is None)
+        self.channel = Channel(
+            ask=by_elicitation(self._elicit) if can_ask else None,
+            elicit=self._elicit if self._can is not None else None,
+            progress=self._note_progress if (context.meta or {}).get("progress_token") is not None else None,
+        )
+        self.task = asyncio.create_task(work(self))
+        self.task.add_done_callback(lambda _: self._wake.set())
+
+    async def request(self, request: types.ElicitRequest | types.ListRootsRequest, result: type[types.Result]) -> Json:
+        """Ask the host something, in whichever way its era allows."""
+        if self.context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            key, future = secrets.token_hex(4), asyncio.get_running_loop().create_future()
+            self._questions[key] = request, future
+            self._wake.set()
+            try:
+                answer = await future
+            finally:
+                del self._questions[key]
+        else:
+            related = ServerMessageMetadata(related_request_id=self.context.request_id)
+            answer = await self.context.session.send_request(request, result, metadata=related)
+        return answer.model_dump(by_alias=True, mode="json", exclude_none=True) if isinstance(answer, result) else {}
+
+    async def _elicit(self, params: Json) -> Json:
+        if params.get("mode") == "url" and not (self._can and self._can.url is not None):
+            return {"action": "decline"}
+        request = types.ElicitRequest.model_validate({"method": "elicitation/create", "params": params})
+        return await self.request(request, types.ElicitResult) or {"action": "cancel"}
+
+    def _note_progress(self, progress: float, total: float | None, message: str | None) -> None:
+        self._updates.append((progress, total, message))
+        self._wake.set()
+
+    async def attend(self, context: Context, answers: types.InputResponses | None) -> types.CallToolResult | None:
+        """Stay with the work until it ends, or until it has `questions`. Cancelling this cancels the work."""
+        self.context, self.channel.away = context, False
+        for key, answer in (answers or {}).items():
+            if key in self._questions and not self._questions[key][1].done():
+                self._questions[key][1].set_result(answer)
+        try:
+            while True:
+                self._wake.clear()
+                while self._updates:
+                    await self._send_progress(*self._updates.popleft())
+                if self.task.done():
+                    return self.task.result()
+                if self.questions:
+                    self.channel.away = True
+                    return None
+                heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._beat)
+                await self._wake.wait()
+                heartbeat.cancel()
+        except BaseException:
+            await self.abandon()
+            raise
+
+    @property
+    def questions(self) -> dict[str, types.InputRequest]:
+        return {key: request for key, (request, future) in self._questions.items() if not future.done()}
+
+    async def abandon(self) -> None:
+        self.task.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([self.task])
+
+    def _beat(self) -> None:
+        self._note_progress(0, None, f"Still running after {time.monotonic() - self._started:.0f}s")
+
+    async def _send_progress(self, progress: float, total: float | None, message: str | None) -> None:
+        # The protocol wants one rising number, and several calls may each be counting from zero.
+        if not progress > self._progress:
+            progress, total = self._progress + 0.001, None
+        self._progress = progress
+        await self.context.session.report_progress(progress, total, message and self._mask(message)[:500])
+
+
+class Conversations:
+    """Those in progress. One that waits for a modern host to come back is found by an unguessable key."""
+
+    def __init__(self, mask: Callable[[str], str], park_seconds: float) -> None:
+        self._mask = mask
+        self._park_seconds = park_seconds
+        self._running: set[Conversation] = set()
+        self._parked: dict[tuple[str, str], tuple[Conversation, asyncio.TimerHandle]] = {}
+
+    async def answer(self, context: Context, params: types.CallToolRequestParams, caller: str, work: Work) -> Answer:
+        if params.request_state is None:
+            conversation = started = Conversation(context, work, self._mask)
+            self._running.add(started)
+            started.task.add_done_callback(lambda _: self._running.discard(started))
+        elif parked := self._parked.pop((caller, params.request_state), None):
+            conversation, expiry = parked
+            expiry.cancel()
+        else:
+            raise MCPError(
+                types.INVALID_PARAMS, "The run that asked this is unknown or has expired. Nothing ran again."
+            )
+        if result := await conversation.attend(context, params.input_responses):
+            return result
+        key = caller, secrets.token_urlsafe(24)
+        self._parked[key] = conversation, asyncio.get_running_loop().call_later(self._park_seconds, self._expire, key)
+        return types.InputRequiredResult(input_requests=conversation.questions, request_state=key[1])
+
+    def _expire(self, key: tuple[str, str]) -> None:
+        self._parked.pop(key)[0].task.cancel()
+
+    async def close(self, grace_seconds: float = 0) -> None:
+        """Give the runs in progress some time to end, then stop them, so that their records are complete."""
+        if tasks := [conversation.task for conversation in self._running if not conversation.channel.away]:
+            await asyncio.wait(tasks, timeout=grace_seconds)
+        await asyncio.gather(*(conversation.abandon() for conversation in self._running))

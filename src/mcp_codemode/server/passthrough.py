@@ -1,0 +1,111 @@
+"""What the host sees of the upstreams besides `execute_code`: direct tools and prompts."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import mcp_types as types
+from pydantic import ValidationError
+
+from mcp_codemode import jsonio
+from mcp_codemode.broker.policy import Rules
+from mcp_codemode.catalog import Catalog, Entry, matcher
+from mcp_codemode.description import NAME
+from mcp_codemode.models import MEDIA_KEY, Json, Result, Schemas, Tool
+from mcp_codemode.runs.report import cut
+
+_SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+"""What every host and model API accepts."""
+
+
+def _host_names(items: Sequence[tuple[str, str]]) -> list[str]:
+    """For each (server, name), its own name where that is safe and unique, so that users' habits keep working."""
+    uses = Counter([NAME, *(name for _, name in items)])
+    names = []
+    for server, name in items:
+        if uses[name] > 1 or not _SAFE_NAME.fullmatch(name):
+            digest = hashlib.sha256(f"{server}.{name}".encode()).hexdigest()[:6]
+            name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{server}_{name}")
+            name = f"{name[:57]}_{digest}" if uses[name] or len(name) > 64 else name
+            uses[name] += 1
+        names.append(name)
+    return names
+
+
+def direct_tools(catalog: Catalog, patterns: tuple[str, ...]) -> dict[str, Entry]:
+    entries = [entry for entry in catalog if matcher(patterns)(entry.spellings)] if patterns else []
+    return dict(zip(_host_names([(e.server, e.tool.name) for e in entries]), entries, strict=True))
+
+
+def direct_definition(name: str, entry: Entry) -> Json:
+    """The upstream's own definition, with the annotations that policy goes by."""
+    own = entry.tool.definition or {}
+    annotations = {**own["annotations"]} if isinstance(own.get("annotations"), dict) else {}
+    hints = {"readOnlyHint": entry.read_only, "idempotentHint": entry.repeatable, "destructiveHint": entry.destructive}
+    annotations |= {key: value for key, value in hints.items() if annotations.get(key, False) != value}
+    if "destructiveHint" in (own.get("annotations") or ()) or entry.read_only:
+        annotations["destructiveHint"] = entry.destructive
+    definition = {
+        "name": name,
+        "description": entry.tool.description,
+        "inputSchema": {**entry.tool.schemas.input, "type": "object"},
+        "annotations": annotations,
+    }
+    if isinstance(output := own.get("outputSchema"), dict) and output.get("type") == "object":
+        definition["outputSchema"] = output
+    try:
+        types.Tool.model_validate(definition)
+    except ValidationError:
+        definition["annotations"] = {key: value for key, value in hints.items() if value}
+    return definition
+
+
+def direct_result(result: Result, output_chars: int) -> types.CallToolResult:
+    """An MCP server's own answer where there is one, with its text held to the output budget."""
+    reply = None
+    if result.wire:
+        wire = jsonio.loads(result.wire)
+        structured = wire.get("structuredContent")
+        try:
+            reply = types.CallToolResult(
+                content=wire.get("content") or [],
+                structured_content=structured if isinstance(structured, dict) else None,
+            )
+        except ValidationError:
+            reply = None
+    if reply is None or not reply.content:
+        value = jsonio.loads(result.value)
+        if result.has_media and isinstance(value, dict) and MEDIA_KEY in value:
+            block = media_block(value["mimeType"], value[MEDIA_KEY])
+        else:
+            block = types.TextContent(text=value if isinstance(value, str) else result.value.decode())
+        reply = types.CallToolResult(content=[block], structured_content=reply.structured_content if reply else None)
+    texts = [block for block in reply.content if isinstance(block, types.TextContent)]
+    if sum(len(block.text) for block in texts) > output_chars:
+        texts[0].text = cut("\n".join(b.text for b in texts), output_chars, f". Call it from {NAME} to filter it")
+        reply.content = [b for b in reply.content if b is texts[0] or not isinstance(b, types.TextContent)]
+    return reply
+
+
+def media_block(mime_type: str, data: str) -> types.ContentBlock:
+    if mime_type.startswith("image/"):
+        return types.ImageContent(data=data, mime_type=mime_type)
+    if mime_type.startswith("audio/"):
+        return types.AudioContent(data=data, mime_type=mime_type)
+    uri = f"codemode://media/{hashlib.sha256(data.encode()).hexdigest()[:12]}"
+    return types.EmbeddedResource(resource=types.BlobResourceContents(uri=uri, mime_type=mime_type, blob=data))
+
+
+def prompts(catalog: Catalog, rules: Rules) -> dict[str, tuple[str, types.Prompt]]:
+    """By the name that the host sees: each prompt's server and its own definition. To policy it is a read-only tool."""
+    found = []
+    for section in catalog.sections:
+        for definition in section.listing.prompts if section.listing else ():
+            try:
+                prompt = types.Prompt.model_validate(definition)
+            except ValidationError:
+                continue
+            if rules.verdict(section.read_only_entry(Tool(prompt.name, "", lambda: Schemas({})))) != "deny":
+                found.append((section.name, prompt))
+    return dict(zip(_host_names([(server, prompt.name) for server, prompt in found]), found, strict=True))

@@ -1,0 +1,54 @@
+"""Forwards the host's roots, the folders that its user has open, to the upstreams."""
+
+import logging
+from collections.abc import Awaitable
+from typing import Any
+
+import anyio
+import mcp_types as types
+from mcp.server import Server
+
+from mcp_codemode.models import Json
+from mcp_codemode.server.conversation import Context, Conversation
+from mcp_codemode.upstreams.group import UpstreamGroup
+
+logger = logging.getLogger(__name__)
+
+ANSWER_SECONDS = 5
+
+
+class Roots:
+    def __init__(self, server: Server[Any], upstreams: UpstreamGroup) -> None:
+        self._upstreams = upstreams
+        self._asked = False
+        for method in ("notifications/initialized", "notifications/roots/list_changed"):
+            server.add_notification_handler(method, types.NotificationParams, self._refresh)
+
+    async def ensure(self, conversation: Conversation) -> None:
+        """A modern host can only be asked in the course of a call, so its first call does."""
+        if not self._asked and _has_roots(conversation.context):
+            await self._forward(conversation.request(types.ListRootsRequest(), types.ListRootsResult))
+
+    async def _refresh(self, context: Context, _: object) -> None:
+        async def ask() -> Json:
+            result = await context.session.send_request(types.ListRootsRequest(), types.ListRootsResult)
+            return result.model_dump(by_alias=True, mode="json", exclude_none=True)
+
+        if _has_roots(context):
+            await self._forward(ask())
+
+    async def _forward(self, answer: Awaitable[Json]) -> None:
+        self._asked = True
+        try:
+            with anyio.fail_after(ANSWER_SECONDS):
+                roots = (await answer).get("roots", [])
+        except Exception as error:
+            logger.warning("The host did not give its roots: %r", error)
+            return
+        for upstream in self._upstreams.members.values():
+            upstream.set_roots(roots)
+
+
+def _has_roots(context: Context) -> bool:
+    capabilities = context.session.client_capabilities
+    return capabilities is not None and capabilities.roots is not None

@@ -1,0 +1,30 @@
+"""The protocol that every store follows. Any method may raise `StoreError`."""
+
+from typing import Protocol
+
+from mcp_codemode.store.records import Head
+
+
+class Store(Protocol):
+    async def append(self, head: Head, chunk: bytes, *, head_changed: bool) -> None:
+        """Add to a run's record, atomically. Once this returns, killing the process cannot lose it."""
+
+    async def read(self, run_id: str) -> tuple[Head, list[bytes]] | None:
+        """A run's head and its chunks in order, unless it is unknown or has expired."""
+
+    async def heads(self, limit: int) -> list[Head]:
+        """The latest runs of every caller, newest first."""
+
+    async def unreported(self, caller: str, digest: str) -> list[Head]:
+        """This caller's runs of this code whose heads say `unreported`."""
+
+    async def notes(self, space: str) -> dict[str, bytes]:
+        """Small values that belong to no run, such as one caller's learned shapes."""
+
+    async def set_note(self, space: str, key: str, value: bytes | None) -> None:
+        """None deletes it."""
+
+    async def clear(self) -> int:
+        """Delete every run, and say how many there were. Notes stay."""
+
+    async def close(self) -> None: ...

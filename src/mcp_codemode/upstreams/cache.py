@@ -1,0 +1,55 @@
+"""MCP servers' last listings, so that a restart can describe and search before they connect."""
+
+import hashlib
+import logging
+from pathlib import Path
+
+from mcp_codemode import files, jsonio
+from mcp_codemode.config.models import McpServer
+from mcp_codemode.models import Listing
+from mcp_codemode.upstreams.mcp.tools import tool_from_definition
+
+logger = logging.getLogger(__name__)
+
+VERSION = 1
+
+
+class CachedListing:
+    """One server's file. Its name covers the config file, the credentials and where logins are kept."""
+
+    def __init__(self, config_path: Path | None, name: str, server: McpServer) -> None:
+        identity = f"{config_path}\0{files.state_dir()}\0{name}\0{server.model_dump()}"
+        digest = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:32]
+        self._path = files.cache_dir() / "catalogs" / f"{digest}.json"
+        self._stored = b""
+
+    def load(self) -> Listing | None:
+        try:
+            self._stored = self._path.read_bytes()
+            data = jsonio.loads(self._stored)
+            if data["version"] != VERSION:
+                return None
+            tools = tuple(map(tool_from_definition, data["tools"]))
+            return Listing(tools, data["instructions"], tuple(data["prompts"]), data["hasResources"])
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            return None
+
+    def save(self, listing: Listing) -> bool:
+        """Store a live listing, and say whether it differs from the last."""
+        data = jsonio.dumps(
+            {
+                "version": VERSION,
+                "tools": [tool.definition for tool in listing.tools],
+                "instructions": listing.instructions,
+                "prompts": listing.prompts,
+                "hasResources": listing.has_resources,
+            }
+        )
+        if data == self._stored:
+            return False
+        self._stored = data
+        try:
+            files.write_atomically(self._path, data)
+        except OSError as error:
+            logger.warning("The catalog could not be cached: %s", error)
+        return True
