@@ -1,1 +1,27 @@
-MAX_SCRIPT_BYTES = 2**20
+"""The hard limits that no config changes. The image holds a copy, so that the guest can refuse politely first."""
+
+MB = 2**20
+
+MAX_SCRIPT_BYTES = 1 * MB
+# Room for a result of 64 MB, however much of it JSON has to escape or encode.
+MAX_REPLY_BYTES = 128 * MB
+MAX_REQUEST_BYTES = 32 * MB
+MAX_OUTPUT_BYTES = 16 * MB
+MAX_VALUE_BYTES = 16 * MB
+MAX_MEDIA_BYTES = 32 * MB
+MAX_MEDIA_ITEMS = 100
+KEPT_STDERR_BYTES = 64 * 1024
+
+# Parsed JSON costs the gateway memory by the value, and stack by the level.
+MAX_JSON_VALUES = 1_000_000
+MAX_JSON_DEPTH = 100
+MAX_OUTSTANDING_BYTES = 256 * MB
+MAX_LOOKUPS = 2000
+
+MAX_FRAME_BYTES = 34 * MB
+MAX_FRAME_LINES = 1000
+
+MAX_MESSAGE_CHARS = 4000
+MAX_HINT_CHARS = 1500
+MAX_SOURCE_CHARS = 200
+MAX_TRACEBACK_FRAMES = 5

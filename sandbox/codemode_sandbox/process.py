@@ -1,0 +1,165 @@
+"""The gateway's end of a child process: started bare and at low priority, spoken to in frames, and always reaped."""
+
+import asyncio
+import contextlib
+import importlib.util
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from codemode_sandbox import wire
+from codemode_sandbox.limits import MAX_FRAME_BYTES, MB
+from codemode_sandbox.models import SandboxError
+
+if sys.platform == "win32":
+    from asyncio.windows_utils import Popen as _OverlappedPopen
+else:
+    _OverlappedPopen = subprocess.Popen
+
+# The package's own __init__ imports asyncio and msgspec, which would double a child's start-up time.
+_BOOTSTRAP = """
+import os, sys
+here, libraries, module, *arguments = sys.argv[1:]
+if hasattr(os, "nice"): os.nice(5)
+sys.path += libraries.split(os.pathsep)
+package = sys.modules["codemode_sandbox"] = type(sys)("codemode_sandbox")
+package.__path__ = [here]
+__import__("codemode_sandbox." + module)
+getattr(package, module).main(*arguments)
+"""
+# What Python itself may need in order to start.
+_KEPT_VARIABLES = ("SYSTEMROOT", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+_JOINED_BYTES = 64 * 1024
+
+
+def _spawn(module: str, arguments: list[str], popen: Any, **pipes: int) -> "subprocess.Popen[bytes]":
+    here = Path(__file__).parent
+    specs = [importlib.util.find_spec(name) for name in ("wasmtime", "filelock")]
+    libraries = os.pathsep.join({str(Path(spec.origin).parent.parent): 0 for spec in specs if spec and spec.origin})
+    options: dict[str, Any] = {"env": {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}}
+    # A group of its own keeps the terminal's Ctrl-C from the child.
+    if sys.platform == "win32":
+        options["creationflags"] = (
+            subprocess.BELOW_NORMAL_PRIORITY_CLASS | subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+        )
+    else:
+        options["process_group"] = 0
+    command = [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, str(here), libraries, module, *arguments]
+    try:
+        process: subprocess.Popen[bytes] = popen(command, cwd=here.anchor, bufsize=0, **pipes, **options)
+    except OSError as error:
+        raise SandboxError(f"The sandbox could not start a process: {error}") from error
+    return process
+
+
+def _in_background(work: Callable[[], bytes | int]) -> asyncio.Future[Any]:
+    """Like `asyncio.to_thread`, but the gateway may exit without waiting for it."""
+    loop = asyncio.get_running_loop()
+    future = loop.create_future()
+
+    def run() -> None:
+        result = work()
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(lambda: future.done() or future.set_result(result))
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+async def compile_image(arguments: list[str]) -> None:
+    """Compile in a process that returns its memory by exiting, and that finishes even if this gateway does not."""
+    quiet = subprocess.DEVNULL
+    process = _spawn("engine", arguments, subprocess.Popen, stdin=quiet, stdout=quiet, stderr=subprocess.PIPE)
+    errors = await _in_background(lambda: process.communicate()[1])
+    if process.returncode:
+        cause = errors.decode(errors="replace").strip().rpartition("\n")[2] or f"exit status {process.returncode}"
+        raise SandboxError(f"The sandbox could not be compiled into {arguments[0]}: {cause}")
+
+
+class Worker(asyncio.Protocol):
+    """One worker. Each of its frames goes to `listener`; if it ends by itself, the last is a FAULT."""
+
+    def __init__(self, arguments: list[str], on_end: Callable[["Worker"], None]) -> None:
+        pipe = subprocess.PIPE
+        self._process = _spawn(
+            "worker", arguments, _OverlappedPopen, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
+        )
+        self._on_end = on_end
+        self._buffer = bytearray()
+        self._transports: list[asyncio.BaseTransport] = []
+        self.listener: Callable[[bytes, bytes], None] | None = None
+        self.alive = True
+        self.reaped = _in_background(self._process.wait)
+
+    async def greeting(self) -> tuple[bytes, bytes]:
+        """Connect, and wait for the worker's first frame."""
+        loop = asyncio.get_running_loop()
+        first: asyncio.Future[tuple[bytes, bytes]] = loop.create_future()
+        self.listener = lambda kind, body: None if first.done() else first.set_result((kind, body))
+        stdin, stdout = self._process.stdin, self._process.stdout
+        assert stdin and stdout
+        if sys.platform == "linux":
+            import fcntl
+
+            # A large result then crosses in a few writes instead of hundreds.
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(stdin, fcntl.F_SETPIPE_SZ, MB)
+        self._writer, _ = await loop.connect_write_pipe(asyncio.Protocol, stdin)
+        self._transports.append(self._writer)
+        await loop.connect_read_pipe(lambda: self, stdout)
+        return await first
+
+    def send(self, kind: bytes, parts: list[bytes]) -> None:
+        size = sum(map(len, parts))
+        header = wire.HEADER.pack(kind, size)
+        if self._writer.is_closing():
+            return
+        if size < _JOINED_BYTES or len(parts) > 2:
+            self._writer.write(b"".join([header, *parts]))
+        else:
+            self._writer.write(b"".join([header, *parts[:-1]]))
+            self._writer.write(parts[-1])
+
+    def kill(self) -> None:
+        if not self.alive:
+            return
+        self.alive = False
+        self.listener = None
+        with contextlib.suppress(OSError):
+            self._process.kill()
+        for transport in self._transports:
+            transport.close()
+        self._on_end(self)
+
+    def fail(self, cause: str) -> None:
+        """Kill the worker, and tell whoever is listening why."""
+        listener = self.listener
+        self.kill()
+        if listener:
+            listener(wire.FAULT, cause.encode())
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transports.append(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.fail("its process ended")
+
+    def data_received(self, data: bytes) -> None:
+        buffer = self._buffer
+        buffer += data
+        while self.alive and len(buffer) >= wire.HEADER.size:
+            kind, size = wire.HEADER.unpack_from(buffer)
+            if size > MAX_FRAME_BYTES + MB:
+                return self.fail("frame")
+            end = wire.HEADER.size + size
+            if len(buffer) < end:
+                break
+            body = bytes(buffer[wire.HEADER.size : end])
+            del buffer[:end]
+            if self.listener:
+                self.listener(kind, body)
+        return None

@@ -1,0 +1,27 @@
+"""Frames between the gateway and a worker: a kind, a length, then that many bytes.
+
+The worker writes every header, so a script can forge what a frame says but not where it ends, nor that its run is over.
+The guest's messages are lines, each starting with a letter:
+
+    q<number> <op> <payload>   a request           x<number>   cancel a request
+    w<seconds, or nothing>     how long to wait    @<frames>   where the script is
+    m[<type>, <base64>]        media to attach     f{...}      the failure
+    v<value>                   the value           s<string>   the value as it should be shown
+
+An answer holds replies, `<number><VALUE, MEDIA or ERROR><JSON>`, joined by SEPARATOR; or it is WHERE.
+"""
+
+import struct
+
+HEADER = struct.Struct("<cI")
+
+# From the guest, relayed by the worker. Only WAIT is answered, and exactly once.
+STDOUT, STDERR, NOTE, WAIT, DONE = b"o", b"e", b"n", b"w", b"d"
+# From the worker itself.
+READY, UNCOMPILED, FAULT = b"R", b"U", b"F"
+# From the gateway. After a SESSION_JOB the instance is kept.
+JOB, SESSION_JOB, ANSWER = b"J", b"S", b"A"
+
+VALUE, MEDIA, ERROR = b"v", b"m", b"e"
+SEPARATOR = b"\x1e"
+WHERE = b"?"

@@ -1,0 +1,30 @@
+"""What the guest knows about the run in progress."""
+
+from collections import deque
+
+
+class Run:
+    def __init__(self, seed=0):
+        self.seed = seed
+        self.filename = ""
+        self.main_task = None
+        # Whether a tool called now returns its value, rather than something to await.
+        self.blocking = False
+        # Once the script has ended, nothing more may be sent.
+        self.over = False
+
+        # Each task with the place that made it, and those that the script has waited on in some way.
+        self.tasks = {}
+        self.watched = set()
+        self.gathers = {}
+        self.unsent = {}
+        self.dropped_coroutines = []
+
+        self.streams = {}
+        self.shared_generator = None
+        self.attached = set()
+        # The latest results as (tool, value), for hints.
+        self.results = deque(maxlen=4)
+
+
+run = Run()
