@@ -1,9 +1,10 @@
 """JSON-RPC over one connection. A response resolves its caller's future directly, with no task in between."""
 
 import asyncio
-import logging
+import re
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Protocol
 
 from mcp_codemode.errors import CallError
@@ -11,10 +12,10 @@ from mcp_codemode.models import Json, Peer
 from mcp_codemode.upstreams.mcp import wire
 from mcp_codemode.upstreams.mcp.failures import Lost, Rejected
 
-logger = logging.getLogger(__name__)
-
 # A server may go on with a cancelled call for a while, and its questions must not reach the next caller.
 _ABANDONED_SECONDS = 30.0
+_CLIENT_METHODS = ("initialize", "server/", "tools/", "prompts/", "resources/", "subscriptions/")
+_RESPONSE = re.compile(rb'\{.{0,100}"result"')
 
 
 @dataclass(eq=False, slots=True)
@@ -73,7 +74,8 @@ class Channel:
             return await request.future
         except asyncio.CancelledError:
             if peer and request.future.cancelled():
-                self._abandoned = self._recently_abandoned() | {number: (peer, self._loop.time())}
+                self._forget_abandoned()
+                self._abandoned[number] = (peer, self._loop.time())
                 self.notify("notifications/cancelled", {"requestId": number, "reason": "the caller gave up"})
             raise
         finally:
@@ -103,19 +105,27 @@ class Channel:
         try:
             messages = wire.decode(data)
         except RecursionError:
-            number = origin.id if origin else wire.find_id(data[: wire.EDGE_BYTES], data[-wire.EDGE_BYTES :])
-            return self.fail(number, wire.too_deep())
-        understood = False
+            return self._unreadable(data, origin, wire.too_deep())
+        if not messages and _RESPONSE.match(data):
+            return self._unreadable(data, origin, CallError("the server's answer is not valid JSON", "unknown"))
+        heard = self.heard
         for message, clean in messages:
-            if message.method is not None:
-                self._incoming(message, origin)
-            elif message.id is not None or (origin and message.error):
-                self._settle(origin.id if origin and message.id is None else message.id, message, clean)
-            else:
+            # Servers log to stdout, sometimes as JSON, and sometimes the very request that they were sent.
+            if message.result is None and b'"jsonrpc"' not in clean:
                 continue
-            understood = True
+            if message.method is None:
+                self._settle(origin.id if origin and message.id is None else message.id, message, clean)
+            elif message.method.startswith(_CLIENT_METHODS):
+                continue
+            else:
+                self._incoming(message, origin)
             self.heard += 1
-        return understood
+        return self.heard > heard
+
+    def _unreadable(self, data: bytes, origin: Request | None, error: CallError) -> bool:
+        return self.fail(
+            origin.id if origin else wire.find_id(data[: wire.EDGE_BYTES], data[-wire.EDGE_BYTES :]), error
+        )
 
     def fail(self, number: int | None, error: CallError) -> bool:
         """Fail the request whose response cannot be taken. False if there is no such request."""
@@ -135,8 +145,7 @@ class Channel:
                 self._abandoned.pop(number, None)
         elif message.error is not None:
             request.fail(Rejected(message.error))
-        # A structured log line on stdout can have an id as well.
-        elif not request.future.done() and (message.result is not None or b'"jsonrpc"' in data):
+        elif not request.future.done():
             request.future.set_result(wire.Reply(message.result or wire.Payload(), data))
 
     def _incoming(self, message: wire.Message, origin: Request | None) -> None:
@@ -164,14 +173,16 @@ class Channel:
                 progress, total if isinstance(total, int | float) else None, text if isinstance(text, str) else None
             )
 
-    def _recently_abandoned(self) -> dict[int, tuple[Peer, float]]:
+    def _forget_abandoned(self) -> None:
         since = self._loop.time() - _ABANDONED_SECONDS
-        return {number: entry for number, entry in self._abandoned.items() if entry[1] > since}
+        for number, _ in list(takewhile(lambda entry: entry[1][1] < since, self._abandoned.items())):
+            del self._abandoned[number]
 
     def _only_caller(self) -> Peer | None:
-        """Whose request a question belongs to, where the transport does not say: certain only if there is one caller."""
+        """Whom a question is for, where the transport does not say: certain only if there is one caller."""
         waiting = {request.peer for request in self.pending.values() if request.peer}
-        gone = {peer for peer, _ in self._recently_abandoned().values()}
+        self._forget_abandoned()
+        gone = {peer for peer, _ in self._abandoned.values()}
         return waiting.pop() if len(waiting) == 1 and gone <= waiting else None
 
     async def _answer(self, number: object, method: str, params: Json, peer: Peer | None) -> None:

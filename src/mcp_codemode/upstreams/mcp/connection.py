@@ -1,7 +1,6 @@
 """One connection's life: open a route, negotiate, list, and notice when the server stops answering."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING
@@ -12,14 +11,13 @@ from mcp_codemode.config.models import McpServer
 from mcp_codemode.errors import CallError
 from mcp_codemode.models import Json, Listing
 from mcp_codemode.upstreams.mcp.channel import Channel
+from mcp_codemode.upstreams.mcp.failures import Lost, Silent
 from mcp_codemode.upstreams.mcp.routes import Route, remember
 from mcp_codemode.upstreams.mcp.session import Session
 from mcp_codemode.upstreams.mcp.stdio import StdioLink
 
 if TYPE_CHECKING:
     from mcp_codemode.upstreams.mcp.oauth import Login
-
-logger = logging.getLogger(__name__)
 
 # Long enough for npx or uvx to download a server first.
 CONNECT_SECONDS = 60.0
@@ -39,6 +37,7 @@ class Connection:
         self.answered = 0
         self.held: asyncio.Future[None] | None = None
         """Set while the server may be gone. Calls wait for it, since one that is not sent is safe to send later."""
+        self._timer: asyncio.TimerHandle | None = None
         self._doubted = asyncio.Event()
         self._stdio: StdioLink | None = None
 
@@ -55,8 +54,8 @@ class Connection:
         finally:
             channel.close()
             self._release()
-            if self.session.relisted:
-                self.session.relisted.cancel()
+        if self._stdio and self._stdio.read_nothing:
+            return Lost(str(channel.ended.result()), delivered=False)
         return channel.ended.result()
 
     async def _open(self, route: Route, stack: AsyncExitStack) -> None:
@@ -114,10 +113,11 @@ class Connection:
 
     def hold(self, seconds: float | None = None) -> None:
         loop = asyncio.get_running_loop()
+        if self._timer:
+            self._timer.cancel()
         if not self.channel.ended.done():
             self.held = self.held or loop.create_future()
-            if seconds:
-                loop.call_later(seconds, self._release)
+            self._timer = loop.call_later(seconds, self._release) if seconds else None
 
     def _release(self) -> None:
         if self.held:
@@ -125,23 +125,25 @@ class Connection:
             self.held = None
 
     async def _watch(self) -> None:
-        channel = self.channel
         while True:
             await self._doubted.wait()
-            self._doubted.clear()
-            # A server that does one thing at a time is busy, not hung, while an earlier call is still wanted.
-            if any(request.peer for request in channel.pending.values()):
-                continue
-            heard = channel.heard
             self.hold()
-            try:
-                with anyio.fail_after(HUNG_SECONDS), suppress(CallError):
-                    await channel.request("tools/list", {})  # Unlike ping, it exists in both eras.
-            except TimeoutError:
-                if channel.heard == heard:
-                    channel.end(CallError(self.explain(f"the server answered nothing for {HUNG_SECONDS:g} s")))
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._end_if_silent)
+                with suppress(CallError):
+                    await self.channel.request("tools/list", {})  # Unlike ping, it exists in both eras.
+                tasks.cancel_scope.cancel()
+            self._doubted.clear()
             self._release()
 
-
-class Silent(CallError):
-    """The server never finished connecting, so another route would only wait as long again."""
+    async def _end_if_silent(self) -> None:
+        channel = self.channel
+        while True:
+            heard = channel.heard
+            await asyncio.sleep(HUNG_SECONDS)
+            # A server that does one thing at a time is busy, not hung, while an earlier call is still wanted.
+            if earlier := [request.future for request in channel.pending.values() if request.peer]:
+                await asyncio.wait(earlier)
+            if channel.heard == heard:
+                channel.end(CallError(self.explain(f"the server answered nothing for {HUNG_SECONDS:g} s")))
+            self._release()

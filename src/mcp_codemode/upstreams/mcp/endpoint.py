@@ -109,7 +109,7 @@ async def _refusal(response: httpx2.Response) -> CallError:
         body = (await read_body(response, _ERROR_BYTES))[:_ERROR_BYTES].decode(errors="replace")
         body = jsonio.loads(body)
     if isinstance(body, dict) and "jsonrpc" in body and body.get("error"):
-        return Rejected(body["error"], status)
+        return Rejected(body["error"], status, body)
     message = f"the server answered HTTP {status} {response.reason_phrase}".strip()
     if response.next_request:
         target = response.next_request.url.copy_with(userinfo=b"", query=None)

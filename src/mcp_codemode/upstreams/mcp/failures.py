@@ -14,6 +14,10 @@ class Lost(CallError):
         self.delivered = delivered
 
 
+class Silent(CallError):
+    """The server never finished connecting, so another route would only wait as long again."""
+
+
 class NeedsLogin(CallError):
     """The server wants credentials that only the user can give."""
 
@@ -21,12 +25,12 @@ class NeedsLogin(CallError):
 class Rejected(CallError):
     """The server answered with a JSON-RPC error."""
 
-    def __init__(self, error: Any, status: int | None = None):
+    def __init__(self, error: Any, status: int | None = None, body: Any = None):
         fields = error if isinstance(error, dict) else {"message": error}
         code = fields.get("code")
         self.code = code if isinstance(code, int) else 0
         message = str(fields.get("message") or f"the server answered with error {code}")
-        data = fields.get("data")
+        self.data = data = fields.get("data")
         if data:
             message += f" ({(data if isinstance(data, str) else jsonio.dumps(data).decode())[:500]})"
         if status:
@@ -34,4 +38,4 @@ class Rejected(CallError):
         # A proxy in front of the real server reports its own timeout or lost connection in this way.
         cut_off = code in (-32000, -32001) and any(s in message.lower() for s in ("timed out", "connection closed"))
         unknown = cut_off or (status or 0) >= 500
-        super().__init__(message, "unknown" if unknown else "failed", status=status, body=data)
+        super().__init__(message, "unknown" if unknown else "failed", status=status, body=body or data)

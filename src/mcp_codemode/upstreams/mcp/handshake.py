@@ -93,8 +93,8 @@ class _Relay:
             self.failure = failure
             if isinstance(failure, Lost | NeedsLogin):
                 raise
-            code = failure.code if isinstance(failure, Rejected) else types.INTERNAL_ERROR
-            error = types.ErrorData(code=code, message=str(failure), data=failure.body)
+            code, data = (failure.code, failure.data) if isinstance(failure, Rejected) else (types.INTERNAL_ERROR, None)
+            error = types.ErrorData(code=code, message=str(failure), data=data)
         return types.JSONRPCError(jsonrpc="2.0", id=request.id, error=error)
 
 

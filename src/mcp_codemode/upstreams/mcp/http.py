@@ -83,6 +83,8 @@ class HttpLink(ABC):
         if after and not after.done():
             await asyncio.wait([after])
         try:
+            if request and self._channel.ended.done():
+                raise Lost(str(self._channel.ended.result()), delivered=False)
             await self._post(message, request)
         except CallError as error:
             # A 403 asks for more scopes for this one request; the rest of the server still works.
@@ -159,7 +161,7 @@ class StreamableLink(HttpLink):
             if not position.event_id:
                 raise
         except CallError as error:
-            raise self._expired(error) or error from None
+            raise (self._session_id and _expired(error)) or error from None
         if request:
             await self._resume(position, request)
         elif message.get("method") == "notifications/initialized":
@@ -220,19 +222,13 @@ class StreamableLink(HttpLink):
                     await self._read(response, position, None)
                 pause = 0
             except CallError as error:
-                if opened.is_set() and (expired := self._expired(error)):
+                if opened.is_set() and self._session_id and (expired := _expired(error)):
                     self._channel.end(expired)
                 if not opened.is_set() or error.status == 405:
                     opened.set()
                     return
                 pause = min(pause * 2 + 1, 60)
             await asyncio.sleep(position.delay + pause)
-
-    def _expired(self, error: CallError) -> Lost | None:
-        """The specification says 404 for a session that the server has forgotten; many servers say 400."""
-        said = f"{error} {error.body}".lower()
-        forgotten = error.status == 404 or (error.status == 400 and ("session" in said or "not initialized" in said))
-        return Lost("the server has forgotten the session", delivered=False) if forgotten and self._session_id else None
 
 
 class SseLink(HttpLink):
@@ -271,6 +267,11 @@ class SseLink(HttpLink):
             async with self._endpoint.open("POST", _POST, jsonio.dumps(message), self._messages) as response:
                 await read_body(response, wire.EDGE_BYTES)
         except CallError as error:
-            if error.status == 404:
-                raise Lost("the server has forgotten the session", delivered=False) from None
-            raise
+            raise _expired(error) or error from None
+
+
+def _expired(error: CallError) -> Lost | None:
+    """The specification says 404 for a session that the server has forgotten; many servers say 400."""
+    said = f"{error} {error.body}".lower()
+    forgotten = error.status == 404 or (error.status == 400 and ("session" in said or "not initialized" in said))
+    return Lost("the server has forgotten the session", delivered=False) if forgotten else None

@@ -1,4 +1,4 @@
-"""OAuth for a remote server, on the SDK's client. Only `login` opens a browser; the gateway just uses and refreshes."""
+"""OAuth for a remote server, on the SDK's client. Only `login` opens a browser; a gateway only refreshes."""
 
 import asyncio
 import hashlib
@@ -41,6 +41,7 @@ class Login:
         self._fixed = any(header.lower() == "authorization" for header in server.headers)
         self._folder = files.state_dir() / "oauth" / hashlib.sha256(self._url.encode()).hexdigest()[:32]
         self._step_up = self._folder / "step-up.json"
+        self._last_stamp: list[int] = []
         self._seen: deque[str] = deque(maxlen=_MASKED_TOKENS)
         self.secrets: frozenset[str] = frozenset()
 
@@ -71,11 +72,11 @@ class Login:
 
     async def changed(self) -> None:
         """Return once another process may have logged in."""
-        before = self._stamp()
-        while self._stamp() == before:
+        while self._stamp() == self._last_stamp:
             await asyncio.sleep(0.5)
 
     def _stamp(self) -> list[int]:
+        """When the token store last changed; empty if nobody has ever logged in."""
         with suppress(OSError):
             return [path.stat().st_mtime_ns for path in self._folder.glob("*.sqlite3")]
         return []
@@ -84,7 +85,8 @@ class Login:
         """Send with the current token, and once more with a new one if the server turned that one away."""
         if self._fixed:
             return await send(request)
-        token = await self._token() if self._folder.exists() else None
+        self._last_stamp = self._stamp()
+        token = await self._token() if self._last_stamp else None
         for last in (False, True):
             if token:
                 request.headers["authorization"] = f"Bearer {token}"
@@ -108,7 +110,7 @@ class Login:
             token = await self._auth.get_access_token(rejected_token=rejected, challenge=challenge)
             if token not in self.secrets:
                 tokens = await self._auth.get_tokens()
-                self._seen.extend(filter(None, [token, tokens and tokens.refresh_token]))
+                self._seen.extend(filter(None, [token, tokens.refresh_token if tokens else None]))
                 self.secrets = frozenset(self._seen)
         except AuthorizationRequiredError:
             return None

@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import anyio
 import psutil
 
 from mcp_codemode.config.models import McpServer
@@ -57,7 +58,8 @@ def _widen(path: str, first: list[str]) -> str:
     """Add the usual places for programs, since an app started from the desktop does not get the shell's PATH."""
     home = Path(os.path.expanduser("~"))
     nvm = sorted(home.glob(".nvm/versions/node/*/bin"), key=os.path.getmtime, reverse=True)
-    usual = [*first, *(home / name for name in _USER_FOLDERS), *nvm[:1], *_SYSTEM_FOLDERS, Path(sys.executable).parent]
+    usual: list[str | Path] = [*first, *(home / name for name in _USER_FOLDERS), *nvm[:1], *_SYSTEM_FOLDERS]
+    usual.append(Path(sys.executable).parent)
     folders = [*filter(None, path.split(os.pathsep)), *(str(folder) for folder in usual if os.path.isdir(folder))]
     return os.pathsep.join(dict.fromkeys(folders))
 
@@ -97,19 +99,19 @@ class Tree:
 
     async def stop(self, exited: asyncio.Future[None]) -> None:
         """Give the process a moment to act on its closed stdin, then ask, then kill."""
-        try:
-            await asyncio.wait([exited], timeout=_GRACE_SECONDS)
-            self._signal(force=False)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_GRACE_SECONDS):
+        with anyio.CancelScope(shield=True):
+            try:
+                await asyncio.wait([exited], timeout=_GRACE_SECONDS)
+                self._signal(force=False)
+                with anyio.move_on_after(_GRACE_SECONDS):
                     while not exited.done() or any(map(_running, self._members)):
                         await asyncio.sleep(0.01)
-        finally:
-            self._signal(force=True)
-            if sys.platform != "win32":
-                with self._watchdog:
-                    self._watchdog.kill()
-        await asyncio.wait([exited], timeout=_GRACE_SECONDS)
+            finally:
+                self._signal(force=True)
+                if sys.platform != "win32":
+                    with self._watchdog:
+                        self._watchdog.kill()
+            await asyncio.wait([exited], timeout=_GRACE_SECONDS)
 
     def _signal(self, *, force: bool) -> None:
         if sys.platform == "win32":

@@ -38,9 +38,9 @@ def tool_result(reply: Reply, *, wrapped: bool, raw: bool) -> Result:
         media = sum(isinstance(block, _Media) for block in blocks)
 
     value = structured or _join(blocks)
+    check_depth(value)
     if wrapped and value.startswith(b"{"):
         value = bytes(_members(value).get("result", value))
-    check_depth(value)
     return Result(
         value,
         has_media=media > 0 and (raw or not structured),

@@ -34,8 +34,9 @@ class Session:
         self._instructions = ""
         self._stale = asyncio.Event()
         self._subscribed = asyncio.Event()
-        self.relisted: asyncio.Future[None] | None = None
-        """Set while an announced change has yet to reach the listing."""
+        self.announcements = 0
+        self.relisted = self._next_listing = asyncio.get_running_loop().create_future()
+        """Done once the latest announced change has been published."""
         channel.on_notification = self._notified
         channel.on_request = self._answer
 
@@ -102,7 +103,7 @@ class Session:
             return {"action": "cancel"}
 
     async def pages(self, method: str, key: str) -> list[Json]:
-        """Every entry of a paged list. A server without the method has none."""
+        """Every entry of a paged list. A server that does not offer the list has none."""
         entries: list[Json] = []
         cursors: set[str] = set()
         params: Json = {}
@@ -111,7 +112,7 @@ class Session:
             try:
                 reply = await self.channel.request(method, params)
             except Rejected as error:
-                if error.code == _METHOD_NOT_FOUND:
+                if error.code == _METHOD_NOT_FOUND or self._offered.get(method.partition("/")[0]) is None:
                     return entries
                 raise
             page = reply.parsed()
@@ -164,24 +165,26 @@ class Session:
             self._mark_stale()
 
     def _mark_stale(self) -> None:
+        self.announcements += 1
+        self.relisted = self._next_listing
         self._stale.set()
-        self.relisted = self.relisted or asyncio.get_running_loop().create_future()
 
     async def follow_changes(self, publish: Callable[[Listing], None]) -> None:
         """List again whenever the server announces a change."""
+        pause = 0.0
         while True:
-            if self.relisted and not self._stale.is_set():
-                self.relisted.set_result(None)
-                self.relisted = None
             await self._stale.wait()
+            this, self._next_listing = self._next_listing, asyncio.get_running_loop().create_future()
             try:
                 async with asyncio.timeout(_LIST_SECONDS):
                     publish(await self.listing())
             except (CallError, TimeoutError) as error:
                 if not self.channel.ended.done():
                     logger.warning("%s: its changed tools could not be listed: %s", self._name, error)
-            if self._stale.is_set():
-                await asyncio.sleep(0.05)  # Some servers announce a change whenever they are listed.
+            this.set_result(None)
+            # Some servers announce a change whenever they are listed.
+            pause = min(pause * 2 + 0.01, 1) if self._stale.is_set() else 0
+            await asyncio.sleep(pause)
 
     async def subscribe(self) -> None:
         """Keep a subscription open, without which a modern server announces nothing."""

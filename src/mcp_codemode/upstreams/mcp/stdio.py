@@ -1,13 +1,12 @@
 """A server on the other end of a pair of pipes, one message to a line."""
 
 import asyncio
-import logging
 import os
 import re
 import subprocess
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, cast
 
 import anyio
@@ -20,8 +19,6 @@ from mcp_codemode.upstreams.mcp import wire
 from mcp_codemode.upstreams.mcp.channel import Channel, Request
 from mcp_codemode.upstreams.mcp.failures import Lost
 from mcp_codemode.upstreams.mcp.process import Tree, command_line
-
-logger = logging.getLogger(__name__)
 
 _TAIL_BYTES = 8192
 _TAIL_LINES = 8
@@ -42,60 +39,52 @@ class StdioLink(asyncio.SubprocessProtocol):
         self._line = bytearray()
         self._skipping = False
         self._tail = b""
+        self.read_nothing = False
 
     @asynccontextmanager
     async def open(self, server: McpServer) -> AsyncIterator[None]:
         argv, env = command_line(server)
         # The gateway keeps the reading end of the child's stdin too, to see afterwards what it never read.
         reader, writer = (subprocess.PIPE, -1) if sys.platform == "win32" else os.pipe()
-        try:
-            with anyio.CancelScope(shield=True):
-                await self._spawn(argv, env, server, reader, writer)
-            try:
-                yield
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await self._stop(reader)
-        finally:
-            if reader >= 0:
-                os.close(reader)
-
-    async def _spawn(self, argv: list[str], env: dict[str, str], server: McpServer, reader: int, writer: int) -> None:
         options: dict[str, Any] = {"stdin": reader, "env": env, "cwd": server.cwd, "start_new_session": True}
-        if sys.platform == "win32":
-            options["creationflags"] = subprocess.CREATE_NO_WINDOW
-        pipe = os.fdopen(writer, "wb", 0) if writer >= 0 else None
-        try:
-            self._process, _ = await self._loop.subprocess_exec(lambda: self, *argv, **options)
-        except (OSError, ValueError) as error:
-            if pipe:
-                pipe.close()
-            raise UpstreamError(f"the command {server.command!r} could not start: {error}") from None
-        self.tree = Tree(self._process.get_pid())
-        if pipe:
-            self._stdin, _ = await self._loop.connect_write_pipe(asyncio.Protocol, pipe)
-        else:
-            self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
+        async with AsyncExitStack() as stack:
+            if sys.platform == "win32":
+                options["creationflags"] = subprocess.CREATE_NO_WINDOW
+            else:
+                stack.callback(os.close, reader)
+                pipe = stack.enter_context(os.fdopen(writer, "wb", 0))
+            try:
+                with anyio.CancelScope(shield=True):
+                    await self._loop.subprocess_exec(lambda: self, *argv, **options)
+            except (OSError, ValueError) as error:
+                raise UpstreamError(f"the command {server.command!r} could not start: {error}") from None
+            stack.callback(self._process.close)
+            self.tree = Tree(self._process.get_pid())
+            stack.push_async_callback(self.tree.stop, self._exited)
+            if sys.platform == "win32":
+                self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
+            else:
+                self._stdin, _ = await self._loop.connect_write_pipe(asyncio.Protocol, pipe)
+            stack.callback(self._hang_up, reader)
+            yield
 
-    async def _stop(self, reader: int) -> None:
+    def _hang_up(self, reader: int) -> None:
+        """Close the server's stdin, and take back the requests that it has not read."""
         self._channel.end(CallError("the server was stopped"))
         if not self._exited.done():
             self.tree.survey()
         self._written -= self._stdin.get_write_buffer_size()
         if not self._stdin.is_closing():
             self._stdin.abort()
-        if reader >= 0:
+        if sys.platform != "win32":
             os.set_blocking(reader, False)
             with suppress(BlockingIOError):
                 while unread := os.read(reader, 1 << 16):
                     self._written -= len(unread)
+            self.read_nothing = self._written == 0
             for request in self._channel.pending.values():
                 if request.end_offset > self._written:
                     request.fail(Lost(str(self._channel.ended.result()), delivered=False))
-        try:
-            await self.tree.stop(self._exited)
-        finally:
-            self._process.close()
 
     def send(self, message: Json, request: Request | None) -> None:
         data = jsonio.dumps(message)

@@ -5,14 +5,14 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcp_codemode import jsonio
 from mcp_codemode.config.models import McpServer
 from mcp_codemode.errors import CallError, CodemodeError, UpstreamError
 from mcp_codemode.models import Call, Json, Listing, Peer, Result, Status
-from mcp_codemode.upstreams.mcp.connection import Connection, Silent
-from mcp_codemode.upstreams.mcp.failures import Lost, NeedsLogin
+from mcp_codemode.upstreams.mcp.connection import Connection
+from mcp_codemode.upstreams.mcp.failures import Lost, NeedsLogin, Silent
 from mcp_codemode.upstreams.mcp.results import resource_result, tool_result
 from mcp_codemode.upstreams.mcp.routes import routes
 from mcp_codemode.upstreams.mcp.session import Session
@@ -28,7 +28,7 @@ T = TypeVar("T")
 _PATIENCE_SECONDS = 2.0
 # A connection that ends sooner, with no call answered, counts as a failure to start.
 _STABLE_SECONDS = 10.0
-# How long a server that exited after its only call last time is given to do so again.
+# How long a server that exited after its only call last time is given to do so again, before it gets a second.
 _EXIT_SECONDS = 0.5
 _SLOW_SECONDS = 2.0
 _NO_SECRETS: frozenset[str] = frozenset()
@@ -91,6 +91,7 @@ class McpUpstream:
 
     async def _try_routes(self, started: float) -> tuple[Connection | None, CodemodeError]:
         if self._server.url and self._login is None:
+            await asyncio.sleep(0)  # Let the other upstreams start their commands before the slow import.
             from mcp_codemode.upstreams.mcp.oauth import Login
 
             self._login = Login(self.name, self._server)
@@ -178,11 +179,15 @@ class McpUpstream:
                 connection = await self._connected()
             except CallError as error:
                 raise CallError(str(error), "unknown" if arrived else "failed", status=error.status) from None
+            if self._one_shot and not connection.used:
+                connection.hold(_EXIT_SECONDS)
             connection.used = True
+            session = connection.session
+            announcements = session.announcements
             if call:
                 call.sent = True
             try:
-                answer = await send(connection.session)
+                answer = await send(session)
             except asyncio.CancelledError:
                 connection.doubt()
                 raise
@@ -199,8 +204,9 @@ class McpUpstream:
                 self._answered(connection)
                 raise
             self._answered(connection)
-            if relisted := connection.session.relisted:
-                await asyncio.wait([relisted], timeout=_patience(call))
+            if session.announcements != announcements:
+                either: list[asyncio.Future[Any]] = [session.relisted, connection.channel.ended]
+                await asyncio.wait(either, timeout=_patience(call), return_when=asyncio.FIRST_COMPLETED)
             return answer
 
     def _answered(self, connection: Connection) -> None:

@@ -54,7 +54,10 @@ class Reply(msgspec.Struct, gc=False):
     data: bytes
 
     def parsed(self) -> Json:
-        result = jsonio.loads(self.data).get("result")
+        try:
+            result = jsonio.loads(self.data).get("result")
+        except ValueError:
+            raise too_deep() from None
         return result if isinstance(result, dict) else {}
 
 

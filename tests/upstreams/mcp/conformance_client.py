@@ -1,0 +1,46 @@
+"""The client that the conformance suite drives: connect, log in when told to, and call every tool."""
+
+import asyncio
+import sys
+
+from mcp_codemode.cli.login import login
+from mcp_codemode.config.models import Config, McpServer
+from mcp_codemode.errors import CallError
+from mcp_codemode.models import Call, Peer
+from mcp_codemode.upstreams.mcp import McpUpstream
+
+
+async def accept(params):
+    return {"action": "accept", "content": {}}
+
+
+async def main(url):
+    server = McpServer(url=url, transport="http")
+    upstream = McpUpstream("suite", server)
+    changed = asyncio.Event()
+
+    async def log_in():
+        await asyncio.to_thread(login, Config(mcp_servers={"suite": server}), "suite")
+
+    task = asyncio.create_task(upstream.run(changed.set))
+    while upstream.status.state != "ready":
+        await changed.wait()
+        changed.clear()
+        assert upstream.status.state != "failed", upstream.status.cause
+        if upstream.status.state == "needs login":
+            await log_in()
+    for tool in upstream.listing.tools:
+        call = Call(tool, {"a": 2, "b": 3} if tool.name == "add_numbers" else {}, Peer(elicit=accept))
+        try:
+            await upstream.call(call)
+        except CallError as error:
+            if "mcp-codemode login suite" not in str(error):
+                raise
+            await log_in()
+            await upstream.call(call)
+    task.cancel()
+    await asyncio.wait([task])
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[-1]))
