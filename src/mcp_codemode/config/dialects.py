@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,12 +45,14 @@ class Entry:
 def entries(data: dict[str, Any]) -> Iterator[Entry]:
     """The servers of a document, with those of Claude Code's current project last."""
     folder, project = _current_project(data)
-    tables = {key: table_at(key, value) for key in SECTIONS if (value := dig(data, *key)) is not None}
+    tables: dict[tuple[str, ...], dict[str, Any]] = {
+        key: table_at(key, value) for key in SECTIONS if (value := dig(data, *key)) is not None
+    }
     if not tables and _is_bare(data):
         tables[()] = table_at((), data)
     if folder is not None:
-        key = ("projects", folder, "mcpServers")
-        tables[key] = table_at(key, project.get("mcpServers"))
+        local = ("projects", folder, "mcpServers")
+        tables[local] = table_at(local, project.get("mcpServers"))
     for key, table in tables.items():
         for name, raw in table.items():
             off = is_disabled(data, name, raw) or name in _names(project.get("disabledMcpServers"))
@@ -109,13 +112,11 @@ def translate(raw: Any, key: Key) -> dict[str, Any]:
     return entry
 
 
-def starts_gateway(command: str, args: list[str] | tuple[str, ...], folder: Path) -> bool:
+def starts_gateway(command: str, args: Sequence[str], folder: Path) -> bool:
     """Whether a command line runs this gateway: directly, or through a launcher, a link or a shell script."""
-    if _SERVE.search(" ".join([command, *args])):
+    words = [os.path.realpath(folder / (shutil.which(command) or command)), *args]
+    if _SERVE.search(" ".join([command, *args])) or _SERVE.search(" ".join(words)):
         return True
-    if _SERVE.search(" ".join([os.path.realpath(folder / command), *args])):
-        return True
-    words = [command, *args]
     return any(_script_serves(folder / word, words[index + 1 :]) for index, word in enumerate(words[:3]))
 
 

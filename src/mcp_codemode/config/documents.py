@@ -5,6 +5,7 @@ Errors name the line but never quote it, since it may hold a secret.
 
 import codecs
 import json
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,7 +93,7 @@ def read(path: Path) -> bytes:
         with path.open("rb") as file:
             raw = file.read(_MAX_BYTES + 1)
     except OSError as error:
-        cause = "it is a folder; name the file inside it" if path.is_dir() else error.strerror
+        cause = "it is a folder; name the file inside it" if os.path.isdir(path) else error.strerror
         raise ConfigError(f"{path} cannot be read: {cause}.") from None
     if len(raw) > _MAX_BYTES:
         raise ConfigError(f"{path} is larger than {_MAX_BYTES >> 20} MB, the limit for a config.")
@@ -133,7 +134,13 @@ def _toml(text: str, path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         cause, _, place = str(error).rpartition(" (at ")
         place = place.rstrip(")").replace("end of document", f"line {len(text.splitlines())}")
-        fix = f"; {_BACKSLASHES}" if "\\" in cause or "hex" in cause else ""
+        fix = f"; {_BACKSLASHES}" if "Unescaped" in cause or "hex" in cause else ""
+        if re.search(r"\r(?!\n)", text):
+            fix = "; save the file with LF or CRLF line endings"
+        elif "\xa0" in text and "Invalid" in cause:
+            fix += "; replace the file's no-break spaces with ordinary ones"
+        elif text.lstrip().startswith("```"):
+            fix = "; remove the Markdown fence"
         raise ConfigError(f"{path}, {place}: not valid TOML: {cause}{fix}.") from None
 
 
@@ -170,6 +177,8 @@ def _cause(error: json.JSONDecodeError) -> str:
         return "this is a curly quote; use straight double quotes"
     if rest.startswith("```"):
         return "this is a Markdown fence; remove it"
+    if not rest[0].isprintable() and "control" not in error.msg:
+        return f"this is an invisible character, U+{ord(rest[0]):04X}; remove it"
     if rest[0] == "#":
         return "a comment starts with //, not #"
     if "escape" in error.msg:

@@ -8,19 +8,21 @@ from pydantic.alias_generators import to_camel
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", alias_generator=to_camel, populate_by_name=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", alias_generator=to_camel, populate_by_name=True, allow_inf_nan=False
+    )
 
 
 class Server(Model):
     """What every kind of upstream takes."""
 
-    call_seconds: float | None = Field(None, gt=0)
-    max_concurrency: int = Field(32, ge=1)
+    call_seconds: float | None = Field(default=None, gt=0)
+    max_concurrency: int = Field(default=32, ge=1)
     reads: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
     include: tuple[str, ...] = ("*",)
     exclude: tuple[str, ...] = ()
-    headers: dict[str, str] = {}
+    headers: dict[str, str] = Field(default={}, repr=False)
     problem: str | None = None
     """Why this server alone cannot start, such as an unset variable."""
 
@@ -28,7 +30,7 @@ class Server(Model):
 class McpServer(Server):
     command: str | None = None
     args: tuple[str, ...] = ()
-    env: dict[str, str] = {}
+    env: dict[str, str] = Field(default={}, repr=False)
     cwd: Path | None = None
     url: str | None = None
     transport: Literal["stdio", "http", "sse"] = "stdio"
@@ -51,15 +53,15 @@ class OpenApiServer(Server):
     """An http(s) URL or an absolute path."""
     base_url: str | None = None
     allow_origins: tuple[str, ...] = ()
-    auth: dict[str, str | BasicAuth | ClientCredentials] = {}
+    auth: dict[str, str | BasicAuth | ClientCredentials] = Field(default={}, repr=False)
 
 
 class Limits(Model):
-    run_seconds: float = Field(55, gt=0)
-    memory_mb: int = Field(512, ge=64, le=4096)
-    max_calls: int = Field(5000, ge=0)
-    output_chars: int = Field(20000, ge=500)
-    approval_seconds: float = Field(300, gt=0)
+    run_seconds: float = Field(default=55, gt=0)
+    memory_mb: int = Field(default=512, ge=64, le=4096)
+    max_calls: int = Field(default=5000, ge=0)
+    output_chars: int = Field(default=20000, ge=500)
+    approval_seconds: float = Field(default=300, gt=0)
 
 
 class Search(Model):
@@ -77,12 +79,12 @@ class Policy(Model):
 
 
 class Records(Model):
-    days: float = Field(7, ge=0)
-    max_mb: float = Field(200, gt=0)
+    days: float = Field(default=7, ge=0)
+    max_mb: float = Field(default=200, gt=0)
 
 
 class Caller(Model):
-    token: str = Field(min_length=1)
+    token: str = Field(min_length=1, repr=False)
     policy: Policy | None = None
 
 
@@ -90,13 +92,13 @@ class Http(Model):
     callers: dict[str, Caller] = {}
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
-    max_runs: int = Field(8, ge=1)
-    max_queued: int = Field(32, ge=0)
+    max_runs: int = Field(default=8, ge=1)
+    max_queued: int = Field(default=32, ge=0)
 
 
 class Settings(Model):
     version: Literal[1] = 1
-    description_chars: int = Field(2000, ge=1000)
+    description_chars: int = Field(default=2000, ge=1000)
     direct: tuple[str, ...] = ()
     limits: Limits = Limits()
     search: Search = Search()
@@ -113,5 +115,5 @@ class Config(Model):
     codemode: Settings = Settings()
     path: Path | None = None
     """The file that it came from."""
-    secrets: frozenset[str] = Field(frozenset(), repr=False)
+    secrets: frozenset[str] = Field(default=frozenset(), repr=False)
     """Every value in it that must be masked."""

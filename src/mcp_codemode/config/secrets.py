@@ -8,7 +8,7 @@ from mcp_codemode.config.models import BasicAuth, ClientCredentials, McpServer, 
 
 # Masking anything shorter would garble ordinary words and numbers in results.
 _MIN_LENGTH = 12
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|COOKIE|AUTHORIZATION", re.IGNORECASE)
+SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|COOKIE|AUTHORIZATION", re.IGNORECASE)
 _SCHEME = re.compile(r"(?:bearer|basic|token|bot|api-?key)\s+(\S+)", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 # In a flag or a query, "key" alone is too often a sort key or a file.
@@ -25,7 +25,7 @@ def long_enough(values: Iterable[str]) -> frozenset[str]:
 def in_variable(name: str, value: str) -> Iterator[str]:
     """The secrets in a header or a variable."""
     yield from in_url(value)
-    if _SECRET_NAME.search(name):
+    if SECRET_NAME.search(name):
         yield from _token(value)
         if "cookie" in name.lower():
             yield from (pair.partition("=")[2].strip() for pair in value.split(";"))
@@ -37,6 +37,11 @@ def in_url(text: str) -> Iterator[str]:
 
 
 def in_server(server: McpServer | OpenApiServer) -> Iterator[str]:
+    # A reference that could not be filled in is no secret, and masking it would garble the message that names it.
+    return (value for value in _in_fields(server) if not (server.problem and "${" in value))
+
+
+def _in_fields(server: McpServer | OpenApiServer) -> Iterator[str]:
     for name, value in server.headers.items():
         yield from in_variable(name, value)
     if isinstance(server, McpServer):

@@ -17,16 +17,16 @@ logger = logging.getLogger(__name__)
 
 _SHARED = [name for name in keys_of(Server) if name != "problem"]
 _OPENAPI = [name for name in keys_of(OpenApiServer) if name != "problem"]
-_MCP = [*_SHARED, "command", "args", "env", "envFile", "cwd", "url", "type"]
 _SWITCHES = ["disabled", "enabled"]
 _CODEX = ["env_vars", "env_http_headers", "bearer_token_env_var"]
+MCP_KEYS = [*_SHARED, "command", "args", "env", "envFile", "cwd", "url", "type", *_CODEX]
 _TRANSPORTS = {"stdio": "stdio", "local": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}
 _HTTP_URL = re.compile(r"https?://[^/\s]+.*", re.IGNORECASE)
 
 
 def mcp_server(raw: Any, key: Key, scope: Scope) -> McpServer:
     entry = dialects.translate(raw, key)
-    known = [*_MCP, *_SWITCHES, *_CODEX, *(name for names in dialects.SYNONYMS.values() for name in names)]
+    known = [*MCP_KEYS, *_SWITCHES, *(name for names in dialects.SYNONYMS.values() for name in names)]
     _warn_of_near_misses(entry, known, key)
     if entry.get("envFile"):
         _load_env_file(entry["envFile"], (*key, "envFile"), scope)

@@ -11,7 +11,10 @@ from mcp_codemode.config.mistakes import Key, Mistake
 from mcp_codemode.errors import ConfigError
 
 REFERENCE = re.compile(
-    r"\$\{(?P<braced>(?:[^{}]|\{[^{}]*\})*+)\}|\$(?P<bare>[A-Za-z_]\w*)|%(?P<percent>[A-Za-z_]\w+)%", re.ASCII
+    r"\$\{(?P<braced>(?:[^{}]|\{[^{}]*\})*+)\}"
+    r"|\$(?P<bare>[A-Za-z_]\w*)"
+    r"|%(?![0-9A-Fa-f]{2}%)(?P<percent>[A-Za-z_]\w+)%",  # "%C3%A9" is part of a URL
+    re.ASCII,
 )
 VARIABLE = re.compile(r"(?:env:)?(?P<name>[A-Za-z_]\w*(?:\(x86\))?)(?::-(?P<default>.*))?", re.ASCII | re.DOTALL)
 HOST_ONLY = re.compile(r"(?:input|config|command|workspaceFolder):[^-].*|user_config\..+")
@@ -30,10 +33,10 @@ def workspace_of(path: Path) -> Path | None:
 
 def constants(workspace: Path | None) -> dict[str, str]:
     """The `${names}` that do not come from the environment. The last two are how a literal sign is written."""
-    known = {"userHome": str(Path.home()), "pathSeparator": os.sep, "/": os.sep, "$": "$", "%": "%"}
+    known = {"userHome": str(Path.home()), "pathSeparator": os.sep, "/": os.sep, "cwd": os.getcwd()}
     if workspace:
         known |= zip(WORKSPACE, (str(workspace), str(workspace), workspace.name), strict=True)
-    return known
+    return known | {"$": "$", "%": "%"}
 
 
 def expand_home(text: str) -> str:
@@ -67,6 +70,8 @@ class Scope:
                 self.unset(name, key)
             return match[0] if value is None else value
 
+        if "\0" in text:
+            raise Mistake(key, "holds a NUL character. Remove it.")
         return REFERENCE.sub(replace, text)
 
     def unset(self, name: str, key: Key) -> None:
