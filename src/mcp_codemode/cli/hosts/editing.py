@@ -1,0 +1,170 @@
+"""Adding and removing servers in a file's text, leaving every other character as it is."""
+
+import json
+import re
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tomlkit
+
+from mcp_codemode.config import documents, jsonc
+from mcp_codemode.config.documents import Document
+from mcp_codemode.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Server:
+    data: dict[str, Any]
+    source: str | None = None
+    """The text that it had in this file, comments included."""
+
+
+def source_of(document: Document, section: str, name: str) -> str | None:
+    if document.toml:
+        text = "".join(text for key, text in _statements(document.text) if key[:2] == (section, name))
+        return text if text.lstrip().startswith("[") else None
+    member = jsonc.trail(_plain(document), (section, name))[-1]
+    return document.text[member.value : member.end]
+
+
+def edit(document: Document, section: str, remove: Collection[str], add: Mapping[str, Server]) -> Document:
+    """The document with servers removed and added. The result is parsed again, and refused if anything else moved."""
+    if not remove and not add:
+        return document
+    kept = {name: raw for name, raw in (document.data.get(section) or {}).items() if name not in remove}
+    text = _edit_toml(document, section, kept, add) if document.toml else _edit_json(document, section, remove, add)
+    result = documents.parse(document.encode(text), document.path)
+    expected = document.data | {section: kept | {name: server.data for name, server in add.items()}}
+    if _canonical({section: {}} | result.data) != _canonical(expected):
+        raise ConfigError(f"{document.path} is laid out in a way that cannot be edited safely. Nothing was changed.")
+    return result
+
+
+def set_listed(document: Document, key: tuple[str, ...], name: str, listed: bool) -> Document:
+    """Put a name at the start of a JSON list that has other items, or take it out."""
+    plain, text = _plain(document), document.text
+    member = jsonc.trail(plain, key)[-1]
+    quoted = json.dumps(name)
+    if listed:
+        text = f"{text[: member.value + 1]}{quoted}, {text[member.value + 1 :]}"
+    elif found := re.compile(rf"{re.escape(quoted)}(\s*, ?)?").search(plain, member.value, member.end):
+        start = found.start()
+        if not found[1] and (before := plain[:start].rstrip()).endswith(","):
+            text = f"{text[: len(before) - 1]} {text[len(before) :]}"
+        text = text[:start] + text[found.end() :]
+    return documents.parse(document.encode(text), document.path)
+
+
+def _canonical(data: dict[str, Any]) -> str:
+    return json.dumps(data, sort_keys=True, default=str)
+
+
+def _newline(text: str) -> str:
+    return "\r\n" if "\r\n" in text else "\n"
+
+
+def _plain(document: Document) -> str:
+    plain = jsonc.plain(document.text)
+    try:
+        json.loads(plain.strip() or "{}")
+    except json.JSONDecodeError as error:
+        cause = "only JSON, with or without comments, can be edited. Use double quotes, and braces around the whole"
+        raise ConfigError(f"{document.path}, line {error.lineno}: {cause}.") from None
+    return plain
+
+
+def _edit_json(document: Document, section: str, remove: Collection[str], add: Mapping[str, Server]) -> str:
+    text, newline = document.text, _newline(document.text)
+    if not _plain(document).strip():
+        text = (text.rstrip() + newline).lstrip() + "{}" + newline
+    if document.data.get(section) is None:
+        text = _insert(_remove(text, (), [section]), (), {section: Server({})})
+    return _insert(_remove(text, (section,), remove), (section,), add)
+
+
+def _table(text: str, key: tuple[str, ...]) -> tuple[int, list[jsonc.Member], int]:
+    plain = jsonc.plain(text)
+    brace = jsonc.trail(plain, key)[-1].value if key else plain.index("{")
+    return brace, *jsonc.members(plain, brace)
+
+
+def _remove(text: str, key: tuple[str, ...], names: Collection[str]) -> str:
+    _, members, closing = _table(text, key)
+    bare = jsonc.without_comments(text)
+    cuts = []
+    for member, limit in zip(members, [*(m.start for m in members[1:]), closing], strict=False):
+        comma = bare.find(",", member.end, limit)
+        if member.name in names:
+            cuts.append((member.start, member.end))
+        # The last member that stays may keep its comma only in a file that had a trailing one.
+        last = all(later.name in names for later in members if later.start > member.start)
+        if comma >= 0 and (member.name in names or (last and "," not in bare[members[-1].end : closing])):
+            cuts.append((comma, comma + 1))
+    for start, end in reversed(cuts):
+        before, after = text[:start], text[end:]
+        if before.rstrip(" \t").endswith("\n") and (blank := re.match(r"[ \t]*\r?\n", after)):
+            before, after = before.rstrip(" \t"), after[blank.end() :]
+        text = before + after
+    return text
+
+
+def _insert(text: str, key: tuple[str, ...], add: Mapping[str, Server]) -> str:
+    if not add:
+        return text
+    _, members, closing = _table(text, key)
+    newline = _newline(text)
+    indented = re.search(r'^([ \t]+)"', text, re.MULTILINE)
+    unit = indented[1] if indented else "  "
+    margin = newline + unit * (len(key) + 1)
+    lines = []
+    for name, server in add.items():
+        value = server.source or json.dumps(server.data, indent=unit, ensure_ascii=False).replace("\n", margin)
+        lines.append(f"{margin}{json.dumps(name, ensure_ascii=False)}: {value}")
+    head = text[:closing].rstrip()
+    if members and "," not in jsonc.without_comments(text)[members[-1].end : closing]:
+        head = f"{head[: members[-1].end]},{head[members[-1].end :]}"
+    return head + ",".join(lines) + newline + unit * len(key) + text[closing:]
+
+
+def _statements(text: str) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Each TOML header or assignment with the key that it sets. A comment or a blank line has no key.
+
+    tomlkit can delete a table, but takes with it the comments that introduce the next one.
+    """
+    table: tuple[str, ...] = ()
+    pending = ""
+    for line in re.findall(r"[^\n]*\n|[^\n]+", text):
+        pending += line
+        try:
+            data: Any = tomllib.loads(pending)
+        except tomllib.TOMLDecodeError:
+            continue
+        header = pending.lstrip().startswith("[")
+        if data and not header:
+            name = re.match(r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^=])*+""", pending)
+            data = tomllib.loads(f"{name[0] if name else ''}=0")
+        key: tuple[str, ...] = ()
+        while data and isinstance(data, dict):
+            [(part, data)] = data.items()
+            key += (part,)
+        if header:
+            table = key
+        yield (key if header or not key else table + key), pending
+        pending = ""
+
+
+def _edit_toml(document: Document, section: str, kept: dict[str, Any], add: Mapping[str, Server]) -> str:
+    newline = _newline(document.text)
+    text = ""
+    for key, statement in _statements(document.text):
+        if key == (section,) and not statement.lstrip().startswith("["):
+            # Nothing can be added to an inline table, so it is spelt out.
+            add = {name: Server(raw) for name, raw in kept.items()} | dict(add)
+        elif len(key) < 2 or key[0] != section or key[1] in kept:
+            text += statement
+    for name, server in add.items():
+        table = server.source or tomlkit.dumps({section: {name: server.data}}).replace("\n", newline)
+        text = (text.rstrip() + newline * 2 if text.strip() else "") + table.rstrip() + newline
+    return text

@@ -1,0 +1,198 @@
+"""One server, from a host's spelling to the gateway's and back, or the reason that it cannot go."""
+
+import os
+import re
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from mcp_codemode.cli.hosts.table import HOSTS, Host
+from mcp_codemode.config import dialects, documents, secrets
+from mcp_codemode.config.documents import Document
+from mcp_codemode.config.mistakes import Mistake
+from mcp_codemode.config.servers import MCP_KEYS, mcp_server
+from mcp_codemode.config.variables import HOST_ONLY, REFERENCE, VARIABLE, WORKSPACE, Scope, constants, workspace_of
+
+_EXPANDED = ("command", "args", "env", "envFile", "cwd", "url", "headers")
+_LOGIN_KEYS = ("oauth", "auth", "authProviderType", "oauth_resource", "scopes", "targetAudience", "headersHelper")
+_HOST_FEATURES = ("sandboxEnabled", "sandbox", "dev", "tcp", "experimental_environment")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Stays(Exception):
+    """A server cannot be moved faithfully. The message is the reason."""
+
+
+def into_gateway(host: Host, document: Document, name: str) -> dict[str, Any]:
+    """The entry with which the gateway starts this server as the host would have."""
+    raw, key = document.data[host.section][name], (host.section, name)
+    try:
+        entry = dialects.translate(raw, key)
+        _check_movable(host, entry)
+        moved = {ours: value for ours, value in entry.items() if ours in MCP_KEYS}
+        moved |= {ours: _rewrite(moved[ours], lambda m: _quote(host, m)) for ours in _EXPANDED if ours in moved}
+        mcp_server(moved, key, Scope(document.path.parent))
+    except Mistake as mistake:
+        raise Stays(str(mistake).rstrip(".")) from None
+    if "command" in moved:
+        _anchor(host, document.path, moved)
+        if inherited := _inherited(host, moved):
+            moved["env_vars"] = inherited
+    timeout = entry.get("timeout")
+    if host.timeout_ms and isinstance(timeout, int) and timeout >= 1000:
+        moved.setdefault("callSeconds", timeout / 1000)
+    if dialects.is_disabled(document.data, name, raw):
+        moved["disabled"] = True
+    if host is HOSTS["claude-code"]:
+        _add_claude_rules(document, name, moved)
+    return moved
+
+
+def into_host(
+    host: Host, current: dict[str, Any], moved: dict[str, Any], original: dict[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """The host's original entry with the edits made to the gateway's, and the edited keys that the host lacks."""
+    now = {key: value for key, value in dialects.translate(current, ()).items() if key != "enabled"}
+    now["disabled"] = dialects.is_disabled({}, "", current)
+    before = {"disabled": False} | moved
+    words = {"command": "command", "args": "args", "env": "env", **host.keys}
+    if host.typed or "type" in original:
+        words["type"] = "type"
+    if "disabled" in original:
+        words["disabled"] = "disabled"
+    if now.get("type") == "sse" and "url" in words:
+        words["url"] = "url"
+    entry, lost = dict(original), []
+    for key in [key for key in before | now if before.get(key) != now.get(key)]:
+        value = now.get(key)
+        if key not in words:
+            if key in ("url", "disabled", "include", "exclude") and (value or key != "disabled"):
+                raise Stays(f'{host.title} has no "{key}" setting')
+            lost += [key] if key != "type" and value and value != "${cwd}" else []
+            continue
+        for word in dialects.SYNONYMS.get(key, (key,)):
+            entry.pop(word, None)
+        if words[key] == "enabled":
+            entry["enabled"] = not value
+        elif value is not None and value != "${cwd}":
+            entry[words[key]] = _rewrite(value, lambda match: _unquote(host, match)) if key in _EXPANDED else value
+    if host.typed and not original:
+        entry.setdefault("type", "http" if "url" in entry else "stdio")
+    return entry, lost
+
+
+def variables_of(entry: dict[str, Any]) -> set[str]:
+    """The environment variables that the gateway reads for a moved entry."""
+    names = {*entry.get("env_vars", ()), *entry.get("env_http_headers", {}).values()}
+    names |= {entry["bearer_token_env_var"]} if "bearer_token_env_var" in entry else set()
+
+    def note(match: re.Match[str]) -> str:
+        if (found := VARIABLE.fullmatch(match["braced"] or "")) and found[0] not in constants(None):
+            names.add(found["name"])
+            REFERENCE.sub(note, found["default"] or "")
+        return ""
+
+    _rewrite([entry.get(key) for key in _EXPANDED], note)
+    return names
+
+
+def _check_movable(host: Host, entry: dict[str, Any]) -> None:
+    if any(entry.get(key) not in (None, False) for key in _LOGIN_KEYS):
+        raise Stays(f"{host.title} holds its login")
+    for key in _HOST_FEATURES:
+        if entry.get(key):
+            raise Stays(f'only {host.title} can apply its "{key}" setting')
+    if "url" not in entry or "command" in entry:
+        return
+    if entry["url"].startswith(("ws:", "wss:")) or entry.get("type") in ("ws", "websocket"):
+        raise Stays("the gateway does not connect over WebSocket")
+    headers = [*entry.get("headers", ()), *entry.get("env_http_headers", ())]
+    signed = "bearer_token_env_var" in entry or any(secrets.in_url(entry["url"]))
+    if signed or any(secrets.SECRET_NAME.search(name) or "auth" in name.lower() for name in headers):
+        return
+    try:
+        local = urlsplit(entry["url"]).hostname in _LOOPBACK
+    except ValueError:
+        local = False
+    # Hosts keep OAuth tokens in the system's keychain, so their absence from the file proves nothing.
+    if not local and not REFERENCE.match(entry["url"]):
+        raise Stays(f"it is remote and has no credential here, so {host.title} may hold its login")
+
+
+def _rewrite(value: Any, change: Callable[[re.Match[str]], str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _rewrite(item, change) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_rewrite(item, change) for item in value]
+    return REFERENCE.sub(change, value) if isinstance(value, str) else value
+
+
+def _quote(host: Host, match: re.Match[str]) -> str:
+    """A reference that the host would have filled in, in our spelling. Any other stays literal, as it was."""
+    body = match["braced"]
+    if body in WORKSPACE or HOST_ONLY.fullmatch(body or ""):
+        raise Stays(f"only {host.title} can fill in {match[0]}")
+    if re.fullmatch(host.expands, match[0]):
+        return match[0] if body else f"${{{match['bare'] or match['percent']}}}"
+    if body and VARIABLE.fullmatch(body) and host.variable:
+        raise Stays(f"only {host.title} knows what it makes of ${{{body.partition(':-')[0]}}}")
+    return _literal(match)
+
+
+def _literal(match: re.Match[str]) -> str:
+    return re.sub("[$%]", r"${\g<0>}", match[0])
+
+
+def _unquote(host: Host, match: re.Match[str]) -> str:
+    body = match["braced"]
+    if body is None or (re.fullmatch(host.expands, match[0]) and body not in constants(None)):
+        return match[0]
+    if body != "cwd" and body in constants(None):
+        return constants(None)[body]
+    found = VARIABLE.fullmatch(body)
+    if found and body != "cwd" and host.variable and found["default"] is None:
+        return host.variable.replace("NAME", found["name"])
+    raise Stays(f"{host.title} cannot fill in ${{{body.partition(':-')[0]}}}")
+
+
+def _anchor(host: Host, file: Path, moved: dict[str, Any]) -> None:
+    """Keep relative paths starting where they did, and not at the gateway config's folder."""
+    words = [moved["command"], *moved.get("args", ()), moved.get("cwd", ""), moved.get("envFile", "")]
+    relative = [word for word in words if word and not os.path.isabs(word) and not word.startswith(("~", "${"))]
+    start = workspace_of(file)
+    if not start and file != host.user_file() and any(os.path.exists(file.parent / word) for word in relative):
+        start = file.parent
+    # The host starts the gateway where it would have started the server.
+    base = REFERENCE.sub(_literal, str(start)) if start else "${cwd}"
+    for key in ("cwd", "envFile"):
+        if moved.get(key) in relative:
+            moved[key] = f"{base}/{moved[key]}"
+    if host.in_project or start or any(word.startswith(".") for word in relative):
+        moved.setdefault("cwd", base)
+
+
+def _inherited(host: Host, moved: dict[str, Any]) -> list[str]:
+    """The variables that `docker run -e NAME` takes from the host's own environment."""
+    args = moved.get("args", []) if host.variable else []
+    named = [name for flag, name in pairwise(args) if flag in ("-e", "--env")]
+    return [name for name in named if re.fullmatch(r"[A-Z][A-Z0-9_]*", name) and name not in moved.get("env", {})]
+
+
+def _add_claude_rules(document: Document, name: str, moved: dict[str, Any]) -> None:
+    """Claude Code keeps a server's switches and tool filters apart from its entry."""
+    projects = document.data.get("projects")
+    for project in projects.values() if isinstance(projects, dict) else ():
+        if name in (dialects.dig(project, "disabledMcpServers") or ()):
+            raise Stays("it is turned off in some projects, and the gateway cannot tell them apart")
+    prefix = f"mcp__{re.sub(r'[^A-Za-z0-9_-]', '_', name)}"
+    folders = [document.path.parent / ".claude"]
+    folders += [document.path.parent] if os.environ.get("CLAUDE_CONFIG_DIR") else []
+    for file in (file for folder in folders for file in sorted(folder.glob("settings*.json"))):
+        settings = documents.parse(documents.read(file), file).data
+        if name in (settings.get("disabledMcpjsonServers") or ()) and document.path.name == ".mcp.json":
+            moved["disabled"] = True
+        for rule in map(str, dialects.dig(settings, "permissions", "deny") or ()):
+            if rule == prefix or rule.startswith(f"{prefix}__"):
+                moved["exclude"] = [*moved.get("exclude", ()), rule[len(prefix) + 2 :] or "*"]

@@ -1,0 +1,80 @@
+"""What `install` remembers so that `uninstall` can undo it, and the backups of both."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from mcp_codemode.errors import ConfigError
+from mcp_codemode.files import state_dir, write_atomically
+
+
+class Original(BaseModel):
+    """An entry as the host's file had it, and as the gateway's config was given it."""
+
+    data: dict[str, Any]
+    source: str | None
+    moved: dict[str, Any]
+    was_there: bool = False
+    """Whether the gateway's config had the same server already, and so keeps it."""
+
+
+class Snapshot(BaseModel):
+    """A file's backup, or None if there was no file, and the digest of what replaced it."""
+
+    backup: str | None
+    written: str
+
+
+class Record(BaseModel):
+    version: Literal[1] = 1
+    config: Path
+    owns_config: bool
+    """Whether the gateway's config exists for this host alone."""
+    servers: dict[str, Original] = {}
+    replaced: dict[str, Original] = {}
+    """A gateway entry that the user had written."""
+    host_before: Snapshot | None = None
+    config_before: Snapshot | None = None
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def folder_for(host: str, file: Path) -> Path:
+    return state_dir() / "installs" / f"{host}-{digest(bytes(file.resolve()))[:8]}"
+
+
+def load(folder: Path) -> Record | None:
+    path = folder / "record.json"
+    try:
+        return Record.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValidationError):
+        advice = "Upgrade mcp-codemode if a later release wrote it, or else delete it: the backups are beside it."
+        raise ConfigError(f"{path} cannot be read. {advice}") from None
+
+
+def save(folder: Path, record: Record) -> None:
+    write_atomically(folder / "record.json", record.model_dump_json(indent=2).encode())
+
+
+def forget(folder: Path) -> None:
+    (folder / "record.json").unlink(missing_ok=True)
+
+
+def used_elsewhere(folder: Path, config: Path) -> set[str]:
+    """The servers that other hosts moved into the same gateway config."""
+    records = [load(other) for other in folder.parent.glob("*") if other != folder and other.is_dir()]
+    return {name for record in records if record and record.config == config for name in record.servers}
+
+
+def back_up(folder: Path, name: str, data: bytes) -> Path:
+    """Keep a private copy under the next free number, so that no backup replaces another."""
+    numbers = [int(path.name[:4]) for path in folder.glob("[0-9][0-9][0-9][0-9]-*")]
+    path = folder / f"{max(numbers, default=0) + 1:04}-{name}"
+    write_atomically(path, data)
+    return path
