@@ -50,7 +50,9 @@ async def test_a_call_cut_off_in_flight_is_resent_only_if_repeatable(style):
         async with running(remote(web.url)) as upstream:
             assert (await failure(upstream, "note")).outcome == "unknown"
             assert await value(upstream, "echo", {"a": 1}, repeatable=True) == {"a": 1}
-    assert web.calls == ["note", "echo", "echo"]
+            web.faults = ["cut", (429,)]
+            assert (await failure(upstream, "echo", repeatable=True)).outcome == "unknown"
+    assert web.calls == ["note", *["echo"] * 4]
 
 
 @every_style

@@ -88,12 +88,16 @@ class StdioLink(asyncio.SubprocessProtocol):
 
     def send(self, message: Json, request: Request | None) -> None:
         data = jsonio.dumps(message)
-        if not self._outgoing:
-            self._loop.call_soon(self._flush)
+        scheduled = bool(self._outgoing)
         self._outgoing += (data, b"\n")
         self._queued += len(data) + 1
         if request:
             request.end_offset = self._queued - 1
+        # A lone request leaves at once; those of a fan-out share one write for each turn of the loop.
+        if len(self._channel.pending) == 1:
+            self._flush()
+        elif not scheduled:
+            self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
         if not self._stdin.is_closing():
@@ -105,7 +109,7 @@ class StdioLink(asyncio.SubprocessProtocol):
         if fd == 2:
             self._keep(data)
             return
-        *lines, rest = data.split(b"\n")
+        *lines, rest = data.split(b"\n") if b"\n" in data else [data]  # `in` is much the faster search.
         for line in lines:
             if self._line:
                 self._extend(line)

@@ -200,8 +200,10 @@ class McpUpstream:
                 if call:
                     call.sent = arrived
                 continue
-            except CallError:
+            except CallError as error:
                 self._answered(connection)
+                if arrived:
+                    error.outcome = "unknown"
                 raise
             self._answered(connection)
             if session.announcements != announcements:
