@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*.*?\*/", re.DOTALL)
@@ -27,6 +28,7 @@ def without_comments(text: str) -> str:
     return _COMMENT.sub(_blank, text)
 
 
+@lru_cache(maxsize=1)  # an edit asks several times, and the text may be megabytes
 def plain(text: str) -> str:
     """The text with spaces in place of comments and trailing commas."""
     return _TRAILING_COMMA.sub(_blank, without_comments(text))

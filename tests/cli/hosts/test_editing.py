@@ -50,3 +50,8 @@ def test_every_toml_layout_can_be_edited(text):
     result = edited(text, ["a"], "config.toml")
     assert result.data == {"s": {"b": {"v": 1}, "new": {"command": "x"}}}
     assert "# note" in result.text
+
+
+def test_a_removed_table_leaves_no_run_of_blank_lines():
+    text = "x = 1\n\n[s.a]\nv = 1\n\n[s.a.env]\nv = 1\n\n# note\n[t]\n"
+    assert edited(text, ["a"], "config.toml").text == 'x = 1\n\n# note\n[t]\n\n[s.new]\ncommand = "x"\n'

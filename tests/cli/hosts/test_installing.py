@@ -224,3 +224,11 @@ def test_where_each_system_keeps_the_file(home, monkeypatch, platform, host, pat
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", platform)
         assert HOSTS[host].user_file() == home / path
+
+
+def test_a_deleted_config_is_rebuilt(machine):
+    m = machine("cursor", SHOP)
+    m.install()
+    m.config.unlink()
+    m.install()
+    assert list(m.upstreams) == ["shop"]

@@ -157,13 +157,15 @@ def _statements(text: str) -> Iterator[tuple[tuple[str, ...], str]]:
 
 def _edit_toml(document: Document, section: str, kept: dict[str, Any], add: Mapping[str, Server]) -> str:
     newline = _newline(document.text)
-    text = ""
+    text, after_cut = "", False
     for key, statement in _statements(document.text):
         if key == (section,) and not statement.lstrip().startswith("["):
             # Nothing can be added to an inline table, so it is spelt out.
             add = {name: Server(raw) for name, raw in kept.items()} | dict(add)
-        elif len(key) < 2 or key[0] != section or key[1] in kept:
-            text += statement
+        elif len(key) > 1 and key[0] == section and key[1] not in kept:
+            after_cut = True
+        elif statement.strip() or not (after_cut and text.endswith(newline * 2)):
+            text, after_cut = text + statement, False
     for name, server in add.items():
         table = server.source or tomlkit.dumps({section: {name: server.data}}).replace("\n", newline)
         text = (text.rstrip() + newline * 2 if text.strip() else "") + table.rstrip() + newline

@@ -46,6 +46,8 @@ def install(
     if allowed and name not in allowed:
         edited = editing.set_listed(edited, key, name, True)
     added = {server: editing.Server(raw) for server, raw in moved.items() if server not in ours.servers(ours.section)}
+    if earlier and ours.raw is None:
+        added = {server: editing.Server(original.moved) for server, original in earlier.servers.items()} | added
     filled = editing.edit(ours.document, ours.section, (), added)
     new_host = edited.encode(edited.text)
     new_config = filled.encode(filled.text) or (b"[mcpServers]\n" if filled.toml else b'{\n  "mcpServers": {}\n}\n')

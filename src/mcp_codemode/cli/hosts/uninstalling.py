@@ -76,6 +76,7 @@ def _plan(app: Host, theirs: File, ours: File, memory: Record, shared: set[str])
     current = ours.servers(ours.section)
     if ours.raw is None:
         current = {name: original.moved for name, original in memory.servers.items()}
+    plan.notes += [f"{name} is not restored: it was deleted since." for name in memory.servers if name not in current]
     for name, raw in current.items():
         original = memory.servers.get(name)
         if not original and (name in shared or not memory.owns_config):
