@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.lab import Lab
 from tests.support import CACHE
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -55,3 +56,20 @@ def state_dir(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("MCP_CODEMODE_STATE_DIR", str(folder))
     return folder
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return Lab(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_lab(tmp_path_factory):
+    return Lab(tmp_path_factory.mktemp("lab"))
+
+
+@pytest.fixture(scope="module")
+async def gateway(shared_lab):
+    """One gateway with the default settings for a whole module, with the lab server as `lab`."""
+    async with shared_lab.gateway() as gateway:
+        yield gateway

@@ -34,6 +34,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 async def until(condition, seconds=30):
     """Wait for something outside this process, which has no event to wait on."""
     with anyio.fail_after(seconds):

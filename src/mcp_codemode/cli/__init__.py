@@ -73,9 +73,14 @@ def serve(
     if not http and (host is not None or port is not None):
         raise typer.BadParameter("--host and --port need --http.")
     core = open_core(config)
-    from mcp_codemode.server import stdio
+    if http:
+        from mcp_codemode.server.http import serve as serve_http
 
-    run_until_signalled(stdio.serve(core), signalled=0)
+        run_until_signalled(serve_http(core, host or "127.0.0.1", 8000 if port is None else port), signalled=0)
+    else:
+        from mcp_codemode.server.stdio import serve as serve_stdio
+
+        run_until_signalled(serve_stdio(core), signalled=0)
 
 
 @app.command()
@@ -91,6 +96,20 @@ def run(
     if (file is None) == (code is None):
         raise typer.BadParameter("give one of FILE, - or -c CODE.")
     raise typer.Exit(scripts.run(config, scripts.read(file) if file is not None else code or "", resume))
+
+
+@app.command()
+def search(
+    queries: Annotated[list[str], typer.Argument(metavar="QUERY...", help="What a tool should do; quote each.")],
+    limit: Annotated[int, typer.Option(min=1, help="Matches for each query.")] = 5,
+    server: Annotated[str | None, typer.Option(help="Search only this server.")] = None,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find tools, and print their stubs."""
+    from mcp_codemode.cli.search import search
+
+    raise typer.Exit(search(config, queries, limit=limit, server=server, as_json=as_json))
 
 
 @app.command()
@@ -156,3 +175,21 @@ def uninstall(
     from mcp_codemode.cli import hosts
 
     raise typer.Exit(hosts.uninstall(host, config=config, host_config=host_config, dry_run=dry_run, yes=yes))
+
+
+@app.command()
+def login(server: ServerName, config: ConfigPath = None) -> None:
+    """Log in to a remote server, in the browser."""
+    from mcp_codemode.cli.login import login
+    from mcp_codemode.config import load_config
+
+    login(load_config(config), server)
+
+
+@app.command()
+def logout(server: ServerName, config: ConfigPath = None) -> None:
+    """Delete a remote server's tokens."""
+    from mcp_codemode.cli.login import logout
+    from mcp_codemode.config import load_config
+
+    logout(load_config(config), server)

@@ -1,4 +1,4 @@
-"""The commands that read the catalog: `stubs` and `search`."""
+"""The `stubs` command."""
 
 import sys
 from pathlib import Path

@@ -16,7 +16,10 @@ async def load(store: Store, caller: str, run_id: str) -> tuple[Head, Record]:
     try:
         found = await store.read(run_id) if run_id.isascii() and run_id.isalnum() else None
         if found and found[0].caller == caller:
-            return found[0], assemble(found[1])
+            head, chunks = found
+            if len(chunks) < head.chunks:
+                head.status, head.due = "running", 0  # A record with a gap is no better than one with no end.
+            return head, assemble(chunks)
     except StoreError as error:
         raise Refusal(f"The record of run {run_id} cannot be read: {error}") from None
     raise Refusal(f"Unknown run {run_id[:40]!r}. A run's id is in the last line of its reply; old records expire.")
@@ -25,11 +28,7 @@ async def load(store: Store, caller: str, run_id: str) -> tuple[Head, Record]:
 async def load_to_resume(store: Store, caller: str, run_id: str) -> Record:
     head, record = await load(store, caller, run_id)
     if head.status == "running":
-        why = (
-            "its gateway stopped before it ended"
-            if head.interrupted
-            else "it is still running, or was not all recorded"
-        )
+        why = "it is still running" if head.in_progress else "its gateway or the store stopped before it ended"
         raise Refusal(
             f"Run {run_id} cannot be resumed, because its record is incomplete: {why}. Nothing ran. "
             f"recall({run_id!r}).calls has what went out:\n{ledger(record.calls)}"
@@ -42,7 +41,7 @@ async def take_abandoned(store: Store, caller: str, digest: str) -> tuple[Head, 
     """A run of the same request that wrote, and whose reply never reached the model. Each is given once."""
     with suppress(StoreError):
         for head in await store.unreported(caller, digest):
-            if head.status != "running" or head.interrupted:
+            if not head.in_progress:
                 found = await load(store, caller, head.id)
                 await _mark_reported(store, head)
                 return found

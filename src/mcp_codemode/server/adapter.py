@@ -21,7 +21,7 @@ from mcp_codemode.gateway import Core
 from mcp_codemode.models import Json
 from mcp_codemode.runs.callers import Caller
 from mcp_codemode.server import passthrough
-from mcp_codemode.server.conversation import Answer, Context, Conversation, Conversations
+from mcp_codemode.server.conversation import Answer, Context, Conversation, Conversations, error_result
 from mcp_codemode.server.roots import Roots
 
 logger = logging.getLogger(__name__)
@@ -165,7 +165,7 @@ class Adapter:
             or not all(isinstance(given.get(k, ""), str) for k in known)
         ):
             got = ", ".join(f"{key[:40]}: {type(value).__name__}" for key, value in list(given.items())[:10])
-            return _error(
+            return error_result(
                 f'{description.NAME} takes the strings "code" (a Python script) and, optionally, "session" and '
                 f'"resume". It got {got or "nothing"}. Nothing ran.'
             )
@@ -181,10 +181,6 @@ class Adapter:
             try:
                 result = await self._core.run(caller, conversation.channel).call_directly(entry, arguments)
             except CallError as error:
-                return _error(str(error))
+                return error_result(str(error))
             return passthrough.direct_result(result, settings.limits.output_chars)
-        return _error(description.misdirected(catalog, name, arguments))
-
-
-def _error(text: str) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
+        return error_result(description.misdirected(catalog, name, arguments))

@@ -124,11 +124,14 @@ class Conversations:
     def __init__(self, mask: Callable[[str], str], park_seconds: float) -> None:
         self._mask = mask
         self._park_seconds = park_seconds
+        self.closing = False
         self._running: set[Conversation] = set()
         self._parked: dict[tuple[str, str], tuple[Conversation, asyncio.TimerHandle]] = {}
 
     async def answer(self, context: Context, params: types.CallToolRequestParams, caller: str, work: Work) -> Answer:
         if params.request_state is None:
+            if self.closing:
+                return error_result("The gateway is shutting down. Nothing ran; retry in a moment.")
             conversation = started = Conversation(context, work, self._mask)
             self._running.add(started)
             started.task.add_done_callback(lambda _: self._running.discard(started))
@@ -150,6 +153,11 @@ class Conversations:
 
     async def close(self, grace_seconds: float = 0) -> None:
         """Give the runs in progress some time to end, then stop them, so that their records are complete."""
-        if tasks := [conversation.task for conversation in self._running if not conversation.channel.away]:
+        self.closing = True
+        if tasks := [conversation.task for conversation in self._running]:
             await asyncio.wait(tasks, timeout=grace_seconds)
         await asyncio.gather(*(conversation.abandon() for conversation in self._running))
+
+
+def error_result(text: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)

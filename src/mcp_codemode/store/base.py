@@ -1,8 +1,11 @@
 """The protocol that every store follows. Any method may raise `StoreError`."""
 
+import time
 from typing import Protocol
 
 from mcp_codemode.store.records import Head
+
+PRUNE_SECONDS = 600
 
 
 class Store(Protocol):
@@ -28,3 +31,21 @@ class Store(Protocol):
         """Delete every run, and say how many there were. Notes stay."""
 
     async def close(self) -> None: ...
+
+
+class Pruning:
+    """When a store should drop its oldest runs, and down to what size, so as to stay under `max_bytes`."""
+
+    def __init__(self, max_bytes: float) -> None:
+        self.max_bytes = max_bytes
+        self.target_bytes = max_bytes * 0.8
+        self._added_bytes = 0
+        self._next = 0.0
+
+    def is_due(self, head: Head, chunk: bytes) -> bool:
+        """Count a chunk that was just written. Pruning waits for the end of a run."""
+        self._added_bytes += len(chunk) + 400
+        if head.status == "running" or (self._added_bytes < self.max_bytes / 10 and time.time() < self._next):
+            return False
+        self._added_bytes, self._next = 0, time.time() + PRUNE_SECONDS
+        return True

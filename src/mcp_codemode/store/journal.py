@@ -94,6 +94,7 @@ class Journal:
         # After one lost chunk the head must stay "running", so that nobody resumes from a record with a gap.
         if self.recorded:
             self.head.calls = len(self.calls)
+            self.head.chunks += 1
             try:
                 await self._store.append(self.head, encode(chunk), head_changed=head_changed)
             except StoreError as error:
@@ -102,4 +103,5 @@ class Journal:
             except asyncio.CancelledError:
                 chunk.calls += self._chunk.calls  # It may not have arrived, and writing it twice does no harm.
                 self._chunk, self._head_changed = chunk, True
+                self.head.chunks -= 1
                 raise

@@ -27,6 +27,8 @@ class Head(msgspec.Struct, kw_only=True):
     status: Literal["running", "ok", "failed", "cancelled"] = "running"
     seconds: float = 0
     calls: int = 0
+    chunks: int = 0
+    """How many were written. Finding fewer means that the store lost some."""
     fetched_bytes: int = 0
     reply_bytes: int = 0
     unreported: bool = False
@@ -35,6 +37,10 @@ class Head(msgspec.Struct, kw_only=True):
     pid: int = msgspec.field(default_factory=os.getpid)
     due: float = 0
     """When it must have ended."""
+
+    @property
+    def in_progress(self) -> bool:
+        return self.status == "running" and not self.interrupted
 
     @property
     def interrupted(self) -> bool:

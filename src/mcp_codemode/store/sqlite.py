@@ -15,6 +15,7 @@ from typing import TypeVar
 from mcp_codemode import files
 from mcp_codemode.config.models import Records
 from mcp_codemode.errors import StoreError
+from mcp_codemode.store.base import Pruning
 from mcp_codemode.store.records import VERSION, Head, decode_head, encode
 
 logger = logging.getLogger(__name__)
@@ -23,7 +24,6 @@ T = TypeVar("T")
 
 LOCK_SECONDS = 3
 """Other gateways hold the lock for milliseconds; anything longer is not worth a script's time."""
-PRUNE_SECONDS = 600
 MEMORY_BYTES = 16_000_000
 """What is kept for `recall` and `resume` when nothing may go on disk."""
 
@@ -41,6 +41,7 @@ _SAVE_HEAD = """INSERT INTO runs (id, expires, unreported, head) VALUES (?, ?, ?
 ON CONFLICT (id) DO UPDATE SET unreported = excluded.unreported, head = excluded.head"""
 _SAVE_CHUNK = "INSERT INTO chunks VALUES ((SELECT n FROM runs WHERE id = ?), ?)"
 _READ = "SELECT head, data FROM runs JOIN chunks ON run = n WHERE id = ? AND expires > ? ORDER BY chunks.rowid"
+_FILE_BYTES = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 _USED_BYTES = (
     "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
 )
@@ -50,11 +51,9 @@ class SqliteStore:
     def __init__(self, path: Path | None, records: Records) -> None:
         self._path = path
         self._seconds = records.days * 86400 if path else 86400
-        self._max_bytes = records.max_mb * 1e6 if path else min(records.max_mb * 1e6, MEMORY_BYTES)
+        self._pruning = Pruning(records.max_mb * 1e6 if path else min(records.max_mb * 1e6, MEMORY_BYTES))
         self._db: sqlite3.Connection | None = None
         self._inode = 0
-        self._unpruned_bytes = 0
-        self._next_prune = 0.0
 
     async def append(self, head: Head, chunk: bytes, *, head_changed: bool) -> None:
         def write(db: sqlite3.Connection) -> None:
@@ -66,9 +65,7 @@ class SqliteStore:
                 db.execute(_SAVE_CHUNK, (head.id, chunk))
 
         await self._use(write)
-        self._unpruned_bytes += len(chunk) + 400
-        if head.status != "running" and (self._unpruned_bytes > self._max_bytes / 10 or time.time() > self._next_prune):
-            self._unpruned_bytes, self._next_prune = 0, time.time() + PRUNE_SECONDS
+        if self._pruning.is_due(head, chunk):
             await self._use(lambda db: self._prune(db, keep=head.id))
 
     async def read(self, run_id: str) -> tuple[Head, list[bytes]] | None:
@@ -106,22 +103,18 @@ class SqliteStore:
 
     def _prune(self, db: sqlite3.Connection, keep: str) -> None:
         db.execute("DELETE FROM runs WHERE expires <= ?", (time.time(),))
-        excess = db.execute(_USED_BYTES).fetchone()[0] - self._max_bytes * 0.8
+        excess = db.execute(_USED_BYTES).fetchone()[0] - self._pruning.target_bytes
         doomed = []
         sizes = (
             "SELECT n, head, (SELECT sum(length(data)) FROM chunks WHERE run = n) FROM runs WHERE id != ? ORDER BY n"
         )
         for number, data, size in db.execute(sizes, (keep,)) if excess > 0 else ():
-            head = decode_head(data)
-            if head.status != "running" or head.interrupted:
+            if not decode_head(data).in_progress:
                 doomed.append(number)
                 if (excess := excess - len(data) - (size or 0)) <= 0:
                     break
         db.execute("DELETE FROM runs WHERE n IN (SELECT value FROM json_each(?))", (str(doomed),))
-        if (
-            db.execute("PRAGMA page_count").fetchone()[0] * db.execute("PRAGMA page_size").fetchone()[0]
-            > self._max_bytes
-        ):
+        if db.execute(_FILE_BYTES).fetchone()[0] > self._pruning.max_bytes:
             db.executescript("PRAGMA incremental_vacuum")
 
     async def _rows(self, statement: str, *values: object) -> list[tuple[bytes, ...]]:

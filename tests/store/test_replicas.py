@@ -1,0 +1,49 @@
+import subprocess
+
+import psutil
+
+from tests.lab import edit, execute, http_client, http_gateway, run_id
+from tests.support import ROOT, accepts, free_port, program, until
+
+TOKEN = "token-of-the-caller"
+
+
+async def test_scripts_run_while_redis_is_down_and_say_so(lab, redis_server):
+    async with lab.gateway(store=redis_server.url) as gateway:
+        assert "not recorded" not in (await gateway.execute("tools.lab.write(1)")).text
+        redis_server.kill()
+        redis_server.wait()
+        result = await gateway.execute("tools.lab.write(2)", session="s")
+    assert result.value == {"stored": 2}
+    assert "not recorded" in result.text
+
+
+async def test_a_run_that_failed_on_a_killed_replica_resumes_on_the_other(lab, redis_server):
+    config = lab.config(store=redis_server.url, http={"callers": {"ci": {"token": TOKEN}}})
+    with http_gateway(config) as first, http_gateway(config) as second:
+        port, text = free_port(), (ROOT / "examples/nginx.conf").read_text()
+        for old, new in {8000: port, 8001: first.port, 8002: second.port}.items():
+            text = text.replace(f":{old};", f":{new};")
+        (lab.folder / "nginx.conf").write_text(text)
+        url = f"http://127.0.0.1:{port}/mcp"
+        with subprocess.Popen(
+            [program("nginx"), "-e", "stderr", "-p", lab.folder, "-c", lab.folder / "nginx.conf"]
+        ) as nginx:
+            try:
+                await until(lambda: accepts(port))
+                async with http_client(url, TOKEN) as client:
+                    code = (
+                        "pid = tools.lab.pid()['pid']\nprint(pid)\nrows = [tools.lab.write(n) for n in range(20)]\nrow"
+                    )
+                    failed = await execute(client, code, fails=True)
+                ancestors = {process.pid for process in psutil.Process(int(failed.split()[0])).parents()}
+                [serving] = [replica for replica in (first, second) if replica.pid in ancestors]
+                serving.kill()
+                serving.wait()
+                async with http_client(url, TOKEN) as client:
+                    fix = edit("20)]\nrow", "20)]\ntools.lab.write(len(rows))")
+                    resumed = await execute(client, fix, resume=run_id(failed))
+            finally:
+                nginx.terminate()
+    assert "21 replayed" in resumed
+    assert lab.items() == list(range(21))

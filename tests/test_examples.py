@@ -1,0 +1,54 @@
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+from mcp_codemode import Gateway, load_config
+from tests.lab import body, execute, http_client, http_gateway
+from tests.support import ROOT
+
+EXAMPLES = ROOT / "examples"
+EXPECTED = {
+    "refunds.py": r"(\w+ Cafe: \$\d+\.\d\d refunded, local time \d\d:\d\d\n?){3}",
+    "partial_failure.py": r'\{"o1":"\w+","o9999":"missing","o3":"\w+"\}',
+    "search_then_call.py": r"tools\.shop\.list_customers 8",
+}
+
+
+@pytest.fixture(autouse=True)
+def activated(monkeypatch):
+    monkeypatch.setenv("PATH", os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]))
+
+
+async def test_every_example_script_runs():
+    async with Gateway(load_config(EXAMPLES / "configs/shop.json")) as gateway:
+        for path in (EXAMPLES / "scripts").glob("*.py"):
+            result = await gateway.execute(path.read_text())
+            assert re.fullmatch(EXPECTED[path.name], body(result.text)), result.text
+
+
+async def test_the_team_config_serves_its_callers(monkeypatch, tmp_path):
+    variables = {
+        "SUPPORT_TOKEN": "support-token-1",
+        "REPORTS_TOKEN": "reports-token-2",
+        "AUDIT_LOG": tmp_path / "audit",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    with http_gateway(EXAMPLES / "configs/team.json") as process:
+        async with http_client(process.url, "reports-token-2") as client:
+            assert "refund_order" not in await execute(client, "dir(tools.shop)")
+            await client.list_tools()
+            assert (await client.call_tool("get_order", {"order_id": "o1"})).structured_content["id"] == "o1"
+        async with http_client(process.url, "support-token-1") as client:
+            assert "approval" in await execute(client, "tools.shop.refund_order('o1')", fails=True)
+
+
+def test_the_demo_measures_what_stayed_out_of_context():
+    text = subprocess.check_output([sys.executable, EXAMPLES / "demo.py"], text=True)
+    calls, kept_out, reply = re.search(r"(\d+) results of ([\d,]+) bytes .* is (\d+) bytes", text).groups()
+    assert calls == "12"
+    assert int(kept_out.replace(",", "")) > 100 * int(reply)
