@@ -1,21 +1,24 @@
 """The text that introduces the tool to the model, fitted to its budget. It depends on the catalog alone."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from codemode_stubgen import signature, stub
-from mcp_codemode.catalog import Catalog, Entry
+from codemode_stubgen.text import size
+from mcp_codemode.catalog import Catalog, Entry, Section
 from mcp_codemode.models import Json
+from mcp_codemode.search import tokens
 
 NAME = "execute_code"
 
 GUIDE = """\
 Run a Python script that calls tools. Only its prints and last expression come back.
 Do the whole task in one script: chain calls, gather independent ones, filter in code, print only what you need. \
-Never state a result that you did not fetch.
+Never state a result you did not fetch.
 rows = await tools.SERVER.TOOL(key=value)  # keywords only; returns parsed JSON or text; raises ToolError
 more = await asyncio.gather(*(tools.SERVER.TOOL(id=r["id"]) for r in rows))
-print(search_tools("step one", "step two")) shows stubs to call; print(describe_tool("server.tool")) one in full.
+For tools not shown below, first print(search_tools("step one", "step two")), one query per step, and call the stubs \
+as shown. describe_tool("server.tool") or ("server") shows more.
 Standard library only; no files or network."""
 
 INPUT_SCHEMA: Json = {
@@ -28,6 +31,13 @@ INPUT_SCHEMA: Json = {
     "required": ["code"],
 }
 
+GUIDE_TOKENS = 160
+TOKENS_PER_BYTE = 0.285
+"""The budget in tokens. At 2,000 bytes it keeps the whole of `tools/list` under 700."""
+SIGNATURE_BYTES = (300, 220, 170, 135, 105)
+"""From most to least. A shorter signature shows less of its summary and counts its last optional parameters."""
+INSTRUCTIONS_BYTES = 350
+
 
 @dataclass(frozen=True)
 class ToolDefinition:
@@ -38,23 +48,41 @@ class ToolDefinition:
     input_schema: Json
 
 
+@dataclass(frozen=True)
+class _Room:
+    """What is left of a budget, which is both in bytes and in tokens."""
+
+    bytes: int
+    tokens: float
+
+    def __bool__(self) -> bool:
+        return self.bytes >= 0 and self.tokens >= 0
+
+    def after(self, text: str) -> "_Room":
+        left = self.bytes - size(text)
+        return _Room(left, self.tokens - tokens.estimate(text) if left >= 0 else 0)
+
+
 def describe(catalog: Catalog, observed: Callable[[Entry], Json | None], max_bytes: int) -> str:
     """The guide, then the most detailed view of the catalog that fits."""
-    room = max_bytes - len(GUIDE.encode()) - 2
-    tiers = (
-        (stub(entry.function(observed(entry))).text for entry in catalog),
-        (signature(entry.function(observed(entry))) for entry in catalog),
-        (f"tools.{s.python_name}: {', '.join(e.python_name for e in s.entries)}" for s in catalog.sections),
-    )
-    text = next(filter(None, (_fitted(tier, room) for tier in tiers)), None) or _servers(catalog, room)
-    return f"{GUIDE}\n\n{text}"
+    room = _Room(max_bytes - size(GUIDE) - 1, max_bytes * TOKENS_PER_BYTE - GUIDE_TOKENS)
+    unlisted = ""
+    if names := [section.python_name for section in catalog.sections if not section.listing]:
+        share = 4 if any(section.entries for section in catalog.sections) else 1
+        head = "\nNot listed yet, so use search_tools: "
+        unlisted = head + _some(names, _Room(room.bytes // share, room.tokens / share).after(head))
+    room = room.after(unlisted)
+    sections = [section for section in catalog.sections if section.entries]
+    if not sections:
+        return f"{GUIDE}\n{unlisted}" if unlisted else f"{GUIDE}\n\nThere are no tools."
+    shown = next(filter(None, (_whole(tier, room) for tier in _tiers(sections, observed, room.bytes))), None)
+    return f"{GUIDE}\n{shown or _servers(sections, room)}{unlisted}"
 
 
 def instructions(catalog: Catalog) -> str:
     """For hosts that load tools on demand, and so read only this at first."""
-    names = list(_within((section.name for section in catalog.sections), 350))
-    more = f" and {rest} more" if (rest := len(catalog.sections) - len(names)) else ""
-    return f"Use {NAME} for the tools of these servers: {', '.join(names) or 'none'}{more}."
+    names = _some([section.python_name for section in catalog.sections], _Room(INSTRUCTIONS_BYTES, INSTRUCTIONS_BYTES))
+    return f"Use {NAME} to find and call the tools of these servers: {names or 'none'}."
 
 
 def misdirected(catalog: Catalog, name: str, arguments: Json) -> str:
@@ -67,28 +95,59 @@ def misdirected(catalog: Catalog, name: str, arguments: Json) -> str:
         listed = ", ".join(f"{names[k]}={v!r}" for k, v in arguments.items()) if plain else f"**{arguments!r}"
         script = f"await {entry.path}({listed if len(listed) <= 2000 else '...'})"
     else:
-        script = f"print(search_tools({name[:80]!r}))"
+        words = [value[:200] for value in arguments.values() if isinstance(value, str)][:3]
+        script = {
+            "search_tools": f"print(search_tools({', '.join(map(repr, words))}))",
+            "describe_tool": f"print(describe_tool({', '.join(map(repr, words))}))",
+        }.get(name, f"print(search_tools({name[:80]!r}))")
     return f"There is no tool {name[:80]!r} here. Call {NAME} with this code:\n{script}"
 
 
-def _servers(catalog: Catalog, room: int) -> str:
-    head = (
-        f"{sum(len(s.entries) for s in catalog.sections)} tools on {len(catalog.sections)} servers; use search_tools: "
-    )
-    return head + ", ".join(_within((s.python_name for s in catalog.sections), room - len(head)))
+def _tiers(
+    sections: Sequence[Section], observed: Callable[[Entry], Json | None], max_bytes: int
+) -> Iterator[Iterable[str | None]]:
+    """Ways to show every tool, most detailed first. Each is lazy, and None in one means that it has failed."""
+    # No schema is read where the paths alone are too long.
+    if sum(len(section.entries) for section in sections) * len("tools.a.b() -> Any") <= max_bytes:
+        functions = [entry.function(observed(entry)) for section in sections for entry in section.entries]
+        yield (f"\n{shown.text}" if (shown := stub(f, max_bytes)).complete else None for f in functions)
+        for width in SIGNATURE_BYTES:
+            yield (f"\n{signature(f, width)}" for f in functions)
+    yield _names(sections)
 
 
-def _fitted(parts: Iterable[str], room: int) -> str | None:
+def _names(sections: Sequence[Section]) -> Iterator[str]:
+    yield "\nNames only; get their stubs before calling."
+    for section in sections:
+        yield f"\ntools.{section.python_name}:"
+        yield from (f"{',' * bool(position)} {entry.python_name}" for position, entry in enumerate(section.entries))
+
+
+def _servers(sections: Sequence[Section], room: _Room) -> str:
+    total = sum(len(section.entries) for section in sections)
+    head = f"\nUse search_tools for all {total} tools. Servers: "
+    counted = [f"{section.python_name} ({len(section.entries)})" for section in sections]
+    if text := _whole([head, ", ".join(counted)], room):
+        return text
+    return head + _some([section.python_name for section in sections], room.after(head))
+
+
+def _whole(parts: Iterable[str | None], room: _Room) -> str | None:
     kept = []
     for part in parts:
-        if (room := room - len(part.encode()) - 1) < 0:
+        if part is None or not (room := room.after(part)):
             return None
         kept.append(part)
-    return "\n".join(kept)
+    return "".join(kept)
 
 
-def _within(parts: Iterable[str], room: int) -> Iterator[str]:
-    for part in parts:
-        if (room := room - len(part.encode()) - 2) < 0:
-            return
-        yield part
+def _some(names: Sequence[str], room: _Room) -> str:
+    """As many names as fit, and a count of the others."""
+    kept = []
+    room = room.after(f" and {len(names)} more")
+    for name in names:
+        if left := room.after(f", {name}"):
+            kept.append(name)
+            room = left
+    rest = len(names) - len(kept)
+    return ", ".join(kept) + (f" and {rest} more" if kept and rest else f"{rest} in all" if rest else "")

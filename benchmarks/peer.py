@@ -1,0 +1,28 @@
+"""FastMCP, the peer that benchmarks run beside. Its dependencies differ from ours, so it gets a venv of its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+
+REQUIREMENT = "fastmcp[code-mode]==4.2.10"
+QUIET = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_TELEMETRY_MODE": "off"}
+"""For the environment of every process that imports it, so that it contacts nobody."""
+
+_VENV = Path(__file__).parent.parent / ".tools" / "fastmcp"
+
+
+def fastmcp_python() -> Path:
+    """An interpreter that has FastMCP, installed on first use."""
+    python = _VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    stamp = _VENV / "installed.txt"
+    _VENV.parent.mkdir(exist_ok=True)
+    with FileLock(_VENV.with_suffix(".lock")):
+        if not (stamp.exists() and stamp.read_text() == REQUIREMENT):
+            print(f"Installing {REQUIREMENT} into {_VENV}", file=sys.stderr)
+            subprocess.run([sys.executable, "-m", "venv", "--clear", _VENV], check=True)
+            subprocess.run([python, "-m", "pip", "install", "--quiet", REQUIREMENT], check=True, stdout=sys.stderr)
+            stamp.write_text(REQUIREMENT)
+    return python

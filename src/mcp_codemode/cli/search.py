@@ -1,0 +1,39 @@
+"""The `search` command: what `search_tools` would show a script."""
+
+import json
+import sys
+from pathlib import Path
+
+from mcp_codemode import jsonio
+from mcp_codemode.cli.catalog import CONNECT_SECONDS
+from mcp_codemode.cli.lifetime import open_core, run_until_signalled
+from mcp_codemode.errors import ConfigError
+from mcp_codemode.search.answers import Finder, find_server
+
+MODEL_SECONDS = 15
+"""There is no later search to be better, so this one waits for a model that is about to be ready."""
+
+
+def search(config: Path | None, queries: list[str], *, limit: int, server: str | None, as_json: bool) -> int:
+    async def work() -> int:
+        async with open_core(config) as core:
+            caller = core.caller()
+            catalog = caller.rules.view(core.catalog.current)
+            section = find_server(catalog, server) if server else None
+            if server and not section:
+                raise ConfigError(catalog.unknown(server))
+            searched = [section] if section else catalog.sections
+            await core.upstreams.connected([s.name for s in searched if not s.listing], CONNECT_SECONDS / 4)
+            await caller.shapes.load()
+            catalog, budget = caller.rules.view(core.catalog.current), core.config.codemode.limits.output_chars
+            finder = Finder(core.index, catalog, caller.shapes.observed, budget, patience=MODEL_SECONDS)
+            answer = await finder.answer(queries, limit, server)
+        if as_json:
+            print(json.dumps(jsonio.loads(core.masker.json(jsonio.dumps(answer.matches))), indent=2))
+        else:
+            print(core.masker.text(answer.text))
+        for note in answer.notes:
+            print(f"note: {core.masker.text(note)}", file=sys.stderr)
+        return 0
+
+    return run_until_signalled(work())

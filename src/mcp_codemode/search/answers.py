@@ -1,0 +1,202 @@
+"""What the model reads when it searches or looks around. Every text has a budget, in UTF-8 bytes."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, zip_longest
+
+from codemode_stubgen import Stub, signature, stub
+from codemode_stubgen.text import clip, first_sentence, one_line, printable, size
+from mcp_codemode.catalog import Catalog, Entry, Section, nearest
+from mcp_codemode.errors import CodemodeError
+from mcp_codemode.models import Json
+from mcp_codemode.search.index import PATIENCE_SECONDS, SearchIndex
+
+Observed = Callable[[Entry], Json | None]
+"""Gives the learned schema of a tool's results."""
+
+STUB_BYTES = 850
+"""Keeps five matches under 1,500 tokens."""
+LINE_BYTES = 200
+MATCHES_BYTES = 13_000
+"""Three queries' worth of stubs. Further matches are printed as one line each."""
+INSTRUCTIONS_BYTES = 2000
+MAX_QUERIES, MAX_LIMIT, QUERY_CHARS = 50, 100, 1000
+
+
+@dataclass
+class Answer:
+    stubs: dict[Entry, Stub] = field(default_factory=dict)
+    """The matches, best first."""
+    text: str = ""
+    notes: list[str] = field(default_factory=list)
+    """What must reach the reader even if `text` is never printed."""
+
+    @property
+    def matches(self) -> list[Json]:
+        return [
+            {"server": e.server, "name": e.tool.name, "path": e.path, "stub": s.text} for e, s in self.stubs.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Finder:
+    """Searches one caller's view of the catalog."""
+
+    index: SearchIndex
+    catalog: Catalog
+    observed: Observed
+    budget: int
+    now: Callable[[Section], Section] = lambda section: section
+    """Brings the state of a server up to date, where the catalog is an older snapshot."""
+    patience: float = PATIENCE_SECONDS
+
+    async def answer(self, queries: Sequence[str], limit: int, server: str | None) -> Answer:
+        if limit < 1:
+            raise CodemodeError(f"limit is the number of matches for each query, from 1 to {MAX_LIMIT}.")
+        if len(queries) > MAX_QUERIES:
+            raise CodemodeError(f"A search takes at most {MAX_QUERIES} queries, and this has {len(queries)}.")
+        section = find_server(self.catalog, server) if server else None
+        if server and not section:
+            return Answer(text=self.catalog.unknown(server), notes=[f"search: no server {server[:80]!r}"])
+        if section and not section.entries:
+            return Answer(text=server_line(self.now(section)))
+
+        answer, remarks = Answer(), list[str]()
+        searched = [section] if section else self.catalog.sections
+        if wanted := list(dict.fromkeys(filter(None, (query.strip()[:QUERY_CHARS] for query in queries)))):
+            found = await self._find(wanted, min(limit, MAX_LIMIT), section, remarks, answer.notes)
+        elif section:
+            found = list(section.entries[: min(limit, MAX_LIMIT)])
+            remarks.append(f'No query, so these are the first tools; describe_tool("{section.python_name}") lists all.')
+        else:
+            advice = 'Say what you want to do, one query per step: search_tools("list orders", "send email").'
+            return Answer(
+                text=f"{advice}\n{overview(map(self.now, searched), min(self.budget, 2000) - len(advice) - 1)}"
+            )
+        if limit > MAX_LIMIT <= len(found):
+            answer.notes.append(f"search: limit lowered to {MAX_LIMIT}")
+
+        for entry in found:
+            answer.stubs[entry] = stub(entry.function(self.observed(entry)), STUB_BYTES)
+            await asyncio.sleep(0)
+        servers = {entry.server for entry in found}
+        remarks += map(server_line, filter(_is_down, (self.now(s) for s in searched if s.name in servers)))
+        if unlisted := [f"{s.python_name} ({self.now(s).status.state})" for s in searched if not s.listing]:
+            answer.notes.append(f"not searched: {fitted(unlisted, LINE_BYTES, '{} more', ', ')}")
+        budget = min(self.budget, MATCHES_BYTES)
+        head = fitted([f"# {remark}" for remark in remarks], budget // 2, "# …{} more remarks")
+        if found:
+            answer.text = f"{head}\n{self._listing(answer.stubs, budget - size(head) - 1)}".lstrip()
+        else:
+            advice = 'Try other words, or list a server\'s tools with describe_tool("server").'
+            room = min(budget - size(head) - len(advice) - 2, 1000)
+            answer.text = f"{head}\n{advice}\n{overview(map(self.now, searched), room)}"
+        return answer
+
+    async def _find(
+        self, queries: list[str], limit: int, section: Section | None, remarks: list[str], notes: list[str]
+    ) -> list[Entry]:
+        """Every query's best match, then every query's second, and so on."""
+        rankings, fallback = [], ""
+        for query in queries:
+            ranking = await self.index.search(section or self.catalog, query, limit, patience=self.patience)
+            rankings.append(ranking.entries)
+            fallback = ranking.fallback or fallback
+            if not ranking.entries:
+                remarks.append(f"No tool matches {query[:80]!r}.{self._suggestion(query, section)}")
+            elif ranking.by_meaning_alone:
+                remarks.append(
+                    f"No tool has the words {query[:80]!r}; the closest in meaning may not be what you want."
+                )
+            await asyncio.sleep(0)
+        if fallback:
+            notes.append(f"keyword search only: {clip(fallback, LINE_BYTES)}")
+        return list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*rankings)))))
+
+    def _suggestion(self, query: str, section: Section | None) -> str:
+        if " " in query:
+            return ""
+        paths = {entry.python_name: entry.path for entry in (section.entries if section else self.catalog)}
+        close = [paths[name] for name in nearest(query, list(paths))]
+        return f" Did you mean {' or '.join(close)}?" if close else ""
+
+    def _listing(self, stubs: dict[Entry, Stub], budget: int) -> str:
+        """Stubs for the best, and a line each for the rest."""
+        parts, room = list[str](), budget
+        for shown in stubs.values():
+            kept_for_the_rest = min((len(stubs) - len(parts) - 1) * LINE_BYTES, budget // 2) if parts else 0
+            if (room := room - size(shown.text) - 2) < kept_for_the_rest:
+                break
+            parts.append(shown.text)
+        rest = [signature(entry.function(self.observed(entry)), LINE_BYTES) for entry in list(stubs)[len(parts) :]]
+        room = budget - sum(size(part) + 2 for part in parts)
+        return "\n\n".join(filter(None, [*parts, fitted(rest, room, "# …{} more matches, each with .path and .stub")]))
+
+
+def find_server(catalog: Catalog, name: str) -> Section | None:
+    return catalog.section(name) or catalog.section(name.removeprefix("tools."))
+
+
+def overview(sections: Iterable[Section], budget: int) -> str:
+    """The servers and their state. Those in trouble come first, since not all may fit."""
+    lines = [server_line(section) for section in sorted(sections, key=lambda s: not _is_down(s))]
+    return fitted(lines, budget, "…{} more servers; dir(tools) names all") or "There are no servers."
+
+
+def server_line(section: Section) -> str:
+    total = len(section.entries)
+    tools = f"{total} tool{'s' * (total != 1)}" if section.listing else "no tools listed"
+    state = ", ready" if section.status.state == "ready" else f"; {clip(one_line(section.state_text), 300)}"
+    return f"tools.{section.python_name}: {tools}{state}"
+
+
+def server_page(section: Section, observed: Observed, budget: int) -> str:
+    """A server's state and its own instructions, then its tools in as much detail as fits."""
+    head = f"# {server_line(section)}"
+    if section.listing and (instructions := section.listing.instructions[: INSTRUCTIONS_BYTES * 2].strip()):
+        quoted = "\n".join(f"# {printable(line)}" for line in instructions.splitlines() if line.strip())
+        head += f"\n# The server's own instructions:\n{clip(quoted, min(INSTRUCTIONS_BYTES, budget // 4))}"
+    entries, room = section.entries, budget - size(head) - 1
+    if not entries:
+        return head
+    share = min(room // len(entries) - 1, 300)
+    # A signature overruns its share rather than lose a required parameter.
+    for width in (share, share * 3 // 4):
+        if width >= 100 and (text := whole((signature(e.function(observed(e)), width) for e in entries), room)):
+            return f"{head}\n{text}"
+    marker = f'# …{{}} more; narrow it down with search_tools("…", server="{section.python_name}")'
+    text = whole((_summary(entry, share) for entry in entries), room)
+    return f"{head}\n{text or fitted([entry.python_name for entry in entries], room, marker)}"
+
+
+def whole(lines: Iterable[str], budget: int) -> str | None:
+    """All the lines, or None as soon as they are too many."""
+    kept = []
+    for line in lines:
+        if (budget := budget - size(line) - 1) < -1:
+            return None
+        kept.append(line)
+    return "\n".join(kept)
+
+
+def fitted(parts: Sequence[str], budget: int, marker: str, separator: str = "\n") -> str:
+    """As many parts as fit, then `marker` with the number of those that did not."""
+    if size(text := separator.join(parts)) <= budget or not parts:
+        return text
+    kept, room = [], budget - size(marker.format(len(parts)))
+    for part in parts:
+        if (room := room - size(part) - len(separator)) < 0:
+            break
+        kept.append(part)
+    return separator.join([*kept, marker.format(len(parts) - len(kept))])
+
+
+def _summary(entry: Entry, width: int) -> str:
+    room = width - size(entry.path) - len("  # ")
+    summary = first_sentence(entry.tool.description) if room >= 20 else ""
+    return f"{entry.path}  # {clip(summary, room)}" if summary else entry.path
+
+
+def _is_down(section: Section) -> bool:
+    return section.status.state in ("failed", "needs login")

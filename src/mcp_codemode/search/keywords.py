@@ -1,0 +1,120 @@
+"""BM25 over tools. One index serves every snapshot, and each is scored as if its tools were the only ones."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import re
+import time
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from mcp_codemode.search.words import STOP_WORDS, folded, terms
+
+if TYPE_CHECKING:
+    from mcp_codemode.catalog import Entry
+
+K1, B = 1.1, 0.6
+NAME_WEIGHT, PARAMETER_WEIGHT = 1.5, 0.5
+"""What a word counts for in these, beside 1 in the description or the server's name."""
+NUMBER_WEIGHT = 0.4
+"""A number in a query is more often an argument than part of a tool's name."""
+PREFIX_LETTERS, PREFIX_WEIGHT = 4, 0.4
+"""Lets `repo` find `repository`, and the reverse."""
+FIELD_CHARS = 4000
+"""How much of each field is read, so that no one tool holds up the event loop."""
+SLICE_SECONDS = 0.002
+
+_MENTION = re.compile(r"[`'\"]?\w(?:[\w./:-]*\w)?")
+_IDENTIFIER = re.compile(r"[`'\"_./:\d-]|[a-z][A-Z]")
+
+
+class KeywordIndex:
+    """Only grows. Its owner starts a new one when most of its tools are gone."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Entry, int] = {}
+        self.lengths: list[float] = []
+        self.postings: dict[str, tuple[array[int], array[float]]] = {}
+        """For each term, the numbers of the tools that have it, and how often."""
+        self.by_prefix: defaultdict[str, list[str]] = defaultdict(list)
+        self.by_name: defaultdict[str, list[int]] = defaultdict(list)
+
+    async def add(self, entries: Iterable[Entry], *, rest: float = 0) -> None:
+        """Index the tools that are new, in slices with `rest` seconds between them."""
+        pause = time.perf_counter() + SLICE_SECONDS
+        for entry in entries:
+            if entry not in self.numbers:
+                self._add(entry)
+                if time.perf_counter() > pause:
+                    await asyncio.sleep(rest)
+                    pause = time.perf_counter() + SLICE_SECONDS
+
+    def _add(self, entry: Entry) -> None:
+        tool, number = entry.tool, len(self.lengths)
+        counts: dict[str, float] = dict(Counter(terms(f"{entry.server} {tool.description[:FIELD_CHARS]}")))
+        for text, weight in ((tool.name, NAME_WEIGHT), (tool.parameter_text, PARAMETER_WEIGHT)):
+            for term in terms(text[:FIELD_CHARS]):
+                counts[term] = counts.get(term, 0) + weight
+        for term, count in counts.items():
+            if (posting := self.postings.get(term)) is None:
+                posting = self.postings[term] = array("I"), array("f")
+                if len(term) >= PREFIX_LETTERS:
+                    self.by_prefix[term[:PREFIX_LETTERS]].append(term)
+            posting[0].append(number)
+            posting[1].append(count)
+        server = folded(entry.server)
+        for name in map(folded, {tool.name, entry.python_name}):
+            self.by_name[name].append(number)
+            self.by_name[server + name].append(number)
+        self.numbers[entry] = number
+        self.lengths.append(sum(counts.values()))
+
+
+class KeywordView:
+    """Some of an index's tools, known by their positions in `entries`."""
+
+    def __init__(self, index: KeywordIndex, entries: Sequence[Entry]) -> None:
+        self.entries = entries
+        self._index = index
+        self._positions = {index.numbers[entry]: position for position, entry in enumerate(entries)}
+        lengths = [index.lengths[number] for number in self._positions]
+        scale = K1 * B * len(lengths) / (sum(lengths) or 1)
+        self._norms = [K1 * (1 - B) + scale * length for length in lengths]
+
+    def scores(self, query: str) -> dict[int, float]:
+        """The score of every tool that shares a term with the query."""
+        scores: dict[int, float] = {}
+        for term in dict.fromkeys(terms(query)):
+            best: dict[int, float] = {}
+            for other in self._index.by_prefix.get(term[:PREFIX_LETTERS], ()):
+                if other != term and (other.startswith(term) or term.startswith(other)):
+                    best |= self._term_scores(other, PREFIX_WEIGHT)
+            best |= self._term_scores(term, NUMBER_WEIGHT if term.isdigit() else 1)
+            for position, score in best.items():
+                scores[position] = scores.get(position, 0) + score
+        return scores
+
+    def _term_scores(self, term: str, weight: float) -> dict[int, float]:
+        numbers, counts = self._index.postings.get(term, ((), ()))
+        positions, norms = list(map(self._positions.get, numbers)), self._norms
+        found = len(positions) - positions.count(None)
+        weight *= (K1 + 1) * math.log(1 + (len(norms) - found + 0.5) / (found + 0.5))
+        return {p: weight * n / (n + norms[p]) for p, n in zip(positions, counts, strict=True) if p is not None}
+
+    def named(self, query: str) -> Iterator[tuple[str, list[int]]]:
+        """Each name that the query is or mentions, with the tools that go by it."""
+        mentions = [word for word in _MENTION.findall(query) if word.casefold() not in STOP_WORDS]
+        # "search" in a sentence is a word, even where some tool is called that. In a list of names it is a name.
+        if not all(map(self._called, mentions)):
+            mentions = list(filter(_IDENTIFIER.search, mentions))
+        for name in dict.fromkeys(text.strip("`'\" ") for text in (query, *mentions)):
+            if positions := self._called(name):
+                yield name, positions
+
+    def _called(self, name: str) -> list[int]:
+        keys = {folded(name), folded(name.lstrip("`'\"").removeprefix("tools."))} - {""}
+        numbers = {number for key in keys for number in self._index.by_name.get(key, ())}
+        return sorted(self._positions[number] for number in numbers if number in self._positions)
