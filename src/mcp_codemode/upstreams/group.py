@@ -17,6 +17,10 @@ class UpstreamGroup:
     def __init__(self, config: Config) -> None:
         self.servers: dict[str, Server] = {**config.mcp_servers, **config.openapi}
         self.members: dict[str, Upstream] = {name: McpUpstream(name, s) for name, s in config.mcp_servers.items()}
+        if config.openapi:
+            from mcp_codemode.upstreams.openapi import OpenApiUpstream
+
+            self.members |= {name: OpenApiUpstream(name, s) for name, s in config.openapi.items()}
         self.version = 0
         """Grows with every change of a status or a listing."""
         self._caches = {name: CachedListing(config.path, name, s) for name, s in config.mcp_servers.items()}

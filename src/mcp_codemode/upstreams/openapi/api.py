@@ -1,0 +1,85 @@
+"""A loaded spec as tools that can be called. An operation is read in full only when it is first used."""
+
+import logging
+from functools import partial
+
+from mcp_codemode.config.models import OpenApiServer
+from mcp_codemode.errors import CallError
+from mcp_codemode.models import Call, Json, Listing, Result, Schemas, Tool
+from mcp_codemode.upstreams.openapi import request, response
+from mcp_codemode.upstreams.openapi.auth import Auth, Secrets, Token
+from mcp_codemode.upstreams.openapi.client import Client
+from mcp_codemode.upstreams.openapi.operations import Operation, find_operations, select
+from mcp_codemode.upstreams.openapi.plans import Plan, make_plan, make_schemas
+from mcp_codemode.upstreams.openapi.schemas import Converter
+from mcp_codemode.upstreams.openapi.servers import Servers
+from mcp_codemode.upstreams.openapi.spec import Spec, Unusable, sequence
+
+logger = logging.getLogger(__name__)
+
+
+class Api:
+    def __init__(self, name: str, document: Json, server: OpenApiServer, client: Client, secrets: Secrets) -> None:
+        """Raises `UpstreamError` if the spec and the config cannot be used together."""
+        self._spec = spec = Spec(document)
+        self._client = client
+        self._secrets = secrets
+        self._converter = Converter(spec)
+        self._operations: dict[str, tuple[Operation, str]] = {}
+        self._plans: dict[str, Plan] = {}
+        servers = Servers(spec, server)
+        operations = find_operations(spec, name)
+        self._auth = Auth(spec, server, servers, client, secrets)
+        self._auth.note_requirements(operation.node for operation in operations)
+        tools = []
+        for operation in select(operations, server, name):
+            try:
+                own = sequence(operation.node, "servers") or sequence(operation.item, "servers")
+                base_url = servers.of_operation(own) if own else servers.base
+                tools.append(self._tool(operation))
+                self._operations[operation.name] = operation, base_url
+            except Unusable as error:
+                logger.warning("%s: %s (%s) is skipped: %s", name, operation.name, operation.route, error)
+        self.listing = Listing(tuple(tools))
+        self._tools = frozenset(tools)
+
+    def offers(self, tool: Tool) -> bool:
+        return tool in self._tools
+
+    def _tool(self, operation: Operation) -> Tool:
+        read_only = operation.method in ("GET", "HEAD")
+        return Tool(
+            operation.name,
+            operation.description,
+            partial(self._schemas, operation.name),
+            operation.search_text(self._spec),
+            read_only=read_only,
+            idempotent=read_only or operation.method == "PUT",
+            destructive=operation.method == "DELETE",
+        )
+
+    def _plan(self, name: str) -> Plan:
+        if name not in self._plans:
+            self._plans[name] = make_plan(*self._operations[name], self._spec, self._converter, self._auth.filled)
+        return self._plans[name]
+
+    def _schemas(self, name: str) -> Schemas:
+        return make_schemas(self._plan(name), self._spec, self._converter)
+
+    async def call(self, call: Call) -> Result:
+        plan = self._plan(call.tool.name)
+        unsigned = request.build(plan, call.arguments, self._auth)
+        credentials = self._auth.for_operation(plan.operation.node)
+        try:
+            signed = await request.sign(unsigned, credentials)
+            answer = await self._client.send(signed, call)
+            has_token = any(isinstance(credential.value, Token) for credential in credentials)
+            # A 401 says that the request was not applied, so even a write may go again with a new token.
+            if answer.status == 401 and has_token and not answer.may_have_acted:
+                call.sent = False
+                answer = await self._client.send(await request.sign(unsigned, credentials, signed), call)
+        except CallError as error:
+            raise CallError(self._secrets.scrub(str(error)), error.outcome, status=error.status) from None
+        if answer.status >= 300 and answer.status != 304:
+            raise response.failure(answer, self._secrets)
+        return response.result(answer, plan.promises, self._secrets, raw=call.raw)

@@ -1,0 +1,137 @@
+"""A file's bytes as JSON values. Whatever it holds, the time and memory that this takes are bounded."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+from mcp_codemode import jsonio
+from mcp_codemode.errors import UpstreamError
+
+MAX_SPEC_BYTES = 256 * 1024 * 1024
+MAX_DEPTH = 200
+MAX_ALIASED_VALUES = 2_000_000
+"""How many values a YAML document's aliases may stand for, in all."""
+
+_HTML = re.compile(rb"\s*<")
+_JSON = re.compile(rb"\s*[{\[]")
+_LOOSE_JSON_BYTES = 1024 * 1024
+# YAML 1.2, which OpenAPI asks for. PyYAML's own loader follows 1.1, where `no` is false and `2024-01-01` is no string.
+_WORDS = {"": None, "~": None} | {
+    spelling: value
+    for word, value in (("null", None), ("true", True), ("false", False))
+    for spelling in (word, word.title(), word.upper())
+}
+_NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
+_NO_KEY = object()
+
+
+def unpack(data: bytes) -> bytes:
+    """Plain UTF-8, from a file that may be gzipped or have a byte order mark."""
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
+                data = file.read(MAX_SPEC_BYTES + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise UpstreamError(f"is a broken gzip file: {error}") from None
+    if len(data) > MAX_SPEC_BYTES:
+        raise UpstreamError(f"is larger than {MAX_SPEC_BYTES >> 20} MB")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def parse(data: bytes) -> Any:
+    """Raises `UpstreamError`, whose message goes after the file's name."""
+    if _HTML.match(data):
+        raise UpstreamError("is an HTML page, not an OpenAPI document. Give the address of the JSON or YAML itself")
+    if not _JSON.match(data):
+        return _yaml(data)
+    try:
+        return jsonio.loads(data)
+    except ValueError as error:
+        broken = UpstreamError(f"is not valid JSON: {error}")
+    if len(data) > _LOOSE_JSON_BYTES:
+        raise broken
+    try:
+        return _yaml(data)  # Its flow style starts like JSON.
+    except UpstreamError:
+        raise broken from None
+
+
+@dataclass(slots=True)
+class _Open:
+    """A list or a mapping whose end has not been read."""
+
+    value: Any
+    anchor: str | None = None
+    size: int = 1
+    height: int = 0
+    key: Any = _NO_KEY
+
+    def add(self, value: Any, size: int, height: int) -> None:
+        self.size += size
+        self.height = max(self.height, height + 1)
+        if isinstance(self.value, list):
+            self.value.append(value)
+        elif self.key is _NO_KEY:
+            self.key = str(value) if size == 1 else "?"
+        else:
+            if self.key == "<<":
+                for merged in value if isinstance(value, list) else [value]:
+                    for key, item in merged.items() if isinstance(merged, dict) else ():
+                        self.value.setdefault(key, item)
+            else:
+                self.value[self.key] = value
+            self.key = _NO_KEY
+
+
+def _yaml(data: bytes) -> Any:
+    """Built from the parser's events, so that depth and aliases are counted before they cost anything."""
+    import yaml
+
+    stack = [_Open([])]
+    anchors: dict[str | None, tuple[Any, int, int]] = {}
+    aliased = 0
+    try:
+        for event in yaml.parse(data.decode(errors="replace"), getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+            if isinstance(event, yaml.ScalarEvent):
+                is_key = isinstance(stack[-1].value, dict) and stack[-1].key is _NO_KEY
+                is_text = is_key or not (event.implicit[0] or str(event.tag).endswith(("int", "float", "bool", "null")))
+                node = anchors[event.anchor] = event.value if is_text else _scalar(event.value), 1, 0
+            elif isinstance(event, yaml.CollectionStartEvent):
+                stack.append(_Open({} if isinstance(event, yaml.MappingStartEvent) else [], event.anchor))
+                _check_depth(len(stack))
+                continue
+            elif isinstance(event, yaml.CollectionEndEvent):
+                done = stack.pop()
+                node = anchors[done.anchor] = done.value, done.size, done.height
+            elif isinstance(event, yaml.AliasEvent):
+                if event.anchor not in anchors:
+                    raise UpstreamError(f"is not valid YAML: the alias *{event.anchor} is undefined or contains itself")
+                node = anchors[event.anchor]
+                _check_depth(len(stack) + node[2])
+                if (aliased := aliased + node[1]) > MAX_ALIASED_VALUES:
+                    raise UpstreamError(f"has YAML aliases that expand to more than {MAX_ALIASED_VALUES:,} values")
+            else:
+                continue
+            stack[-1].add(*node)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise UpstreamError(f"is not valid YAML: {getattr(error, 'problem', error)}{place}") from None
+    return next(iter(stack[0].value), None)
+
+
+def _check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise UpstreamError(f"is nested too deeply (more than {MAX_DEPTH} levels)")
+
+
+def _scalar(text: str) -> Any:
+    if number := _NUMBER.fullmatch(text):
+        return float(text) if number.lastindex else int(text)
+    return _WORDS.get(text, text)

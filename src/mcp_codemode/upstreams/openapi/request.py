@@ -1,0 +1,118 @@
+"""From a call's arguments to its request. No value can reach beyond the place that the spec gives it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from urllib.parse import parse_qsl, quote, urlsplit
+
+import httpx2
+
+from mcp_codemode import jsonio
+from mcp_codemode.errors import CallError
+from mcp_codemode.models import Json
+from mcp_codemode.upstreams.openapi.auth import Auth, Credential, Token
+from mcp_codemode.upstreams.openapi.client import Outgoing
+from mcp_codemode.upstreams.openapi.plans import Parameter, Plan
+from mcp_codemode.upstreams.openapi.servers import VARIABLE
+from mcp_codemode.upstreams.openapi.styles import CONTROL, expansion, pairs, scalar
+
+_escape = partial(quote, safe="")
+_escape_name = partial(quote, safe="$@:")
+# `allowReserved` spares reserved characters, but for those that would end the value or change its meaning.
+_escape_lightly = partial(quote, safe=":/?@!$'()*,")
+# Many servers do not decode cookies, so only what a cookie cannot hold is escaped.
+_escape_cookie = partial(quote, safe="!#$&'()*+/:<=>?@[]^`{|}")
+_escape_literal = partial(quote, safe="/%:@!$&'()*+,;=?{}")
+_NO_SEGMENT = ("", ".", "..")
+
+
+def build(plan: Plan, arguments: Json, auth: Auth) -> Outgoing:
+    """The request without its credentials. Raises `CallError` for a value that cannot be sent."""
+    base = urlsplit(plan.base_url)
+    # Specs tell operations on one path apart with a fragment, or with a fixed query.
+    template, _, fixed_query = plan.operation.path.partition("#")[0].partition("?")
+    taken = auth.filled | {("query", name.lower()) for name, _ in parse_qsl(base.query)}
+    variables: dict[str, str] = {}
+    headers = {"accept": plan.accept}
+    query: list[str] = []
+    cookies: list[str] = []
+    for keyword, parameter in plan.parameters.items():
+        value = arguments.get(keyword)
+        if parameter.is_json and value is not None:
+            value = jsonio.dumps(value).decode()
+        if parameter.location == "path":
+            variables[parameter.name] = _path_value(keyword, parameter, value)
+        elif value is None:
+            continue
+        elif parameter.location == "header":
+            written = expansion(parameter.name, value, parameter.style, str)
+            if CONTROL.search(written):
+                raise CallError(
+                    f"Not sent: {keyword} is a header, so it cannot hold a line break or control character."
+                )
+            headers[parameter.name.lower()] = written.strip(" \t")
+        else:
+            is_query = parameter.location == "query"
+            escape = _escape_cookie if not is_query else _escape_lightly if parameter.allows_reserved else _escape
+            for name, item in pairs(parameter.name, value, parameter.style, escape):
+                # The keys of an exploded object are names too.
+                if (parameter.location, name.strip().lower()) in taken:
+                    raise CallError(f"Not sent: {keyword} cannot set {name!r}, which the gateway's config fills.")
+                (query if is_query else cookies).append(f"{_escape_name(name)}={item}")
+
+    path = "/".join(_filled(segment, variables, is_segment=True) for segment in template.removeprefix("/").split("/"))
+    written = "&".join(filter(None, [base.query, _filled(fixed_query, variables), *query]))
+    try:
+        url = httpx2.URL(base._replace(path=f"{base.path.rstrip('/')}/{path}", query=written, fragment="").geturl())
+    except httpx2.InvalidURL as error:
+        raise CallError(f"Not sent: the arguments make no valid URL ({error}).") from None
+
+    body = None
+    if plan.body and "body" in arguments and (arguments["body"] is not None or plan.body.types[0].kind == "json"):
+        chosen = arguments.get("content_type") if len(plan.body.types) > 1 else None
+        headers["content-type"], body = plan.body.encode(arguments["body"], chosen)
+    # A Content-Type in the config would hide a multipart body's boundary, so the body's own stands.
+    headers |= {name: value for name, value in auth.headers.items() if name != "content-type" or body is None}
+    if cookies:
+        headers["cookie"] = _cookies(headers, cookies)
+    return Outgoing(plan.operation.method, url, headers, body)
+
+
+async def sign(request: Outgoing, credentials: list[Credential], rejected: Outgoing | None = None) -> Outgoing:
+    """Add credentials. A token that went with the `rejected` request is replaced."""
+    headers, keys = dict(request.headers), {}
+    for credential in credentials:
+        name, value = credential.name, credential.value
+        if isinstance(value, Token):
+            headers[name] = await value.header(rejected.headers[name] if rejected else None)
+        elif credential.location == "header":
+            headers[name] = value
+        elif credential.location == "cookie":
+            headers["cookie"] = _cookies(headers, [f"{name}={value}"])
+        else:
+            keys[name] = f"{_escape_name(name)}={_escape(value)}"
+    return replace(request, headers=headers, keys=keys)
+
+
+def _cookies(headers: dict[str, str], more: Iterable[str]) -> str:
+    return "; ".join(filter(None, [headers.get("cookie"), *more]))
+
+
+def _path_value(keyword: str, parameter: Parameter, value: object) -> str:
+    is_split = parameter.is_multi_segment and isinstance(value, str)
+    pieces = scalar(value).split("/") if is_split else [scalar(value)]
+    if value in ([], {}) or any(piece in _NO_SEGMENT for piece in pieces):
+        what = "none of its segments can" if is_split else "it cannot"
+        raise CallError(f"Not sent: {keyword} is part of the path, so {what} be empty, '.' or '..'.")
+    return "/".join(map(_escape, pieces)) if is_split else expansion(parameter.name, value, parameter.style, _escape)
+
+
+def _filled(template: str, variables: dict[str, str], *, is_segment: bool = False) -> str:
+    pieces = VARIABLE.split(template)
+    written = "".join(
+        variables.get(piece, "") if odd % 2 else _escape_literal(piece) for odd, piece in enumerate(pieces)
+    )
+    # Harmless values may add up to a dot segment: `[".."]`, or `[""]` in the label style.
+    if is_segment and len(pieces) > 1 and written in _NO_SEGMENT:
+        raise CallError(f"Not sent: the path's segment {template} cannot be empty, '.' or '..'.")
+    return written

@@ -1,0 +1,99 @@
+"""From an HTTP answer to a script's value, or to its error."""
+
+import base64
+import re
+from contextlib import suppress
+from typing import Any
+
+import httpx2
+import msgspec
+
+from mcp_codemode import jsonio
+from mcp_codemode.errors import CallError
+from mcp_codemode.models import MEDIA_KEY, Result
+from mcp_codemode.upstreams.openapi.auth import Secrets
+from mcp_codemode.upstreams.openapi.client import Answer
+from mcp_codemode.upstreams.openapi.media import Kind, charset, essence, kind_of
+from mcp_codemode.upstreams.openapi.servers import shown
+
+_PRIVATE_HEADERS = frozenset({"set-cookie", "set-cookie2", "cookie", "authorization", "proxy-authorization"})
+_SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
+_SYNTAX = msgspec.json.Decoder(msgspec.Raw)
+_QUOTED_CHARS = 500
+
+
+def result(answer: Answer, promises: Kind, secrets: Secrets, *, raw: bool) -> Result:
+    """Where the server's label is vague, the value is of the kind that the stub `promises`."""
+    media_type = answer.headers.get("content-type", "")
+    kind = kind_of(media_type)
+    value: bytes | None = None
+    block: Any = None
+    if not answer.body and (answer.status != 200 or promises not in ("text", "binary")):
+        value = b"null"
+    elif promises == "binary" or (kind == "binary" and promises == "unknown") or _is_opaque(answer, promises):
+        label = essence(media_type) or "application/octet-stream"
+        block = {MEDIA_KEY: base64.b64encode(answer.body).decode(), "mimeType": label}
+    else:
+        is_labelled = kind == "json" or (not media_type and promises != "text")
+        value = _json(answer) if is_labelled or promises == "json" else None
+        block = _text(answer) if value is None or raw else None
+    headers = {name: secrets.scrub(text) for name, text in answer.headers.items() if name not in _PRIVATE_HEADERS}
+    return Result(
+        value or jsonio.dumps(block),
+        has_media=isinstance(block, dict),
+        blocks=jsonio.dumps([] if block is None else [block]) if raw else None,
+        status=answer.status,
+        headers=headers,
+    )
+
+
+def failure(answer: Answer, secrets: Secrets) -> CallError:
+    written = _text(answer)
+    body = secrets.scrub(written) or None
+    if kind_of(answer.headers.get("content-type", "")) == "json" or written.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            body = secrets.scrub(jsonio.loads(written))
+    message = f"HTTP {answer.status} {httpx2.codes.get_reason_phrase(answer.status)}".strip()
+    if answer.status < 400 and (location := answer.headers.get("location")):
+        message += f", to {secrets.scrub(shown(location))}, which is not followed"
+    if wait := answer.headers.get("retry-after"):
+        message += f" (Retry-After: {wait[:40]})"
+    if body is not None:
+        said = " ".join(body[: _QUOTED_CHARS * 4].split()) if isinstance(body, str) else jsonio.dumps(body).decode()
+        message += f": {said[:_QUOTED_CHARS]}{'…' * (len(said) > _QUOTED_CHARS)}"
+    is_unknown = answer.status >= 500 or answer.may_have_acted
+    return CallError(message, "unknown" if is_unknown else "failed", status=answer.status, body=body)
+
+
+def _is_opaque(answer: Answer, promises: Kind) -> bool:
+    """Whether an answer that is not labelled as text is no text either."""
+    media_type = answer.headers.get("content-type", "")
+    kind = kind_of(media_type)
+    if kind in ("json", "text", "form") or (kind == "unknown" and charset(media_type)):
+        return False
+    if kind == "binary" and (essence(media_type) != "application/octet-stream" or promises == "json"):
+        return _json(answer) is None
+    try:
+        return "\0" in answer.body.decode()
+    except UnicodeError:
+        return True
+
+
+def _text(answer: Answer) -> str:
+    with suppress(LookupError, UnicodeError):
+        if name := charset(answer.headers.get("content-type", "")):
+            return jsonio.clean(answer.body.decode(name, "replace")).removeprefix("\ufeff")
+    return answer.body.decode("utf-8-sig", "replace")
+
+
+def _json(answer: Answer) -> bytes | None:
+    """The body as clean JSON, untouched if it is that already; None if it is not JSON."""
+    body = answer.body
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        if (body.isascii() or body.decode()) and not _SURROGATE_ESCAPE.search(body):
+            _SYNTAX.decode(body)
+            return body
+    try:
+        return jsonio.dumps(jsonio.loads(_text(answer)))
+    except (ValueError, RecursionError):
+        return None

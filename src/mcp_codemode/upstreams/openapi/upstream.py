@@ -1,0 +1,128 @@
+"""An API's life in the gateway: its spec is loaded in the background, and fetched again until that works."""
+
+import asyncio
+import logging
+import operator
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+
+from mcp_codemode.config.models import OpenApiServer
+from mcp_codemode.errors import CallError, UpstreamError
+from mcp_codemode.models import Call, Json, Listing, Result, Status
+from mcp_codemode.upstreams.openapi.api import Api
+from mcp_codemode.upstreams.openapi.auth import Secrets
+from mcp_codemode.upstreams.openapi.client import Client
+from mcp_codemode.upstreams.openapi.source import Down, Source, in_thread
+
+logger = logging.getLogger(__name__)
+
+# A spec that arrives this soon is not preceded by its cached copy, which may be out of date.
+_FRESH_SECONDS = 0.5
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 30
+# An answer that is wrong, and not just missing, seldom mends soon, and may be large.
+_LONGEST_PAUSE_AFTER_ANSWER_SECONDS = 300
+
+
+class OpenApiUpstream:
+    def __init__(self, name: str, server: OpenApiServer) -> None:
+        self.name = name
+        self.status = Status("failed", server.problem) if server.problem else Status()
+        self.listing: Listing | None = None
+        self._server = server
+        self._client = Client()
+        self._secrets = Secrets(server)
+        self._source = Source(name, server, self._client)
+        self._apis: list[Api] = []
+        """The cached spec's, then the live one's. A run that began with the first keeps calling its tools."""
+        self._cached: Json | None = None
+        self._changed: Callable[[], None] = lambda: None
+
+    async def run(self, changed: Callable[[], None]) -> None:
+        self._changed = changed
+        try:
+            if self._server.problem:
+                changed()
+            else:
+                await self._load_until_ready()
+            await anyio.sleep_forever()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._client.close()
+
+    async def _load_until_ready(self) -> None:
+        pause = _FIRST_PAUSE_SECONDS
+        while failure := await self._attempt(is_first=pause == _FIRST_PAUSE_SECONDS):
+            cause = f"{failure}; its last good copy is in use" if self._apis else str(failure)
+            if (status := Status("failed", self._secrets.scrub(cause))) != self.status:
+                self.status = status
+                self._changed()
+            if not self._source.is_remote:
+                return
+            await anyio.sleep(pause)
+            longest = _LONGEST_PAUSE_SECONDS if isinstance(failure, Down) else _LONGEST_PAUSE_AFTER_ANSWER_SECONDS
+            pause = min(pause * 2, longest)
+
+    async def _attempt(self, *, is_first: bool) -> UpstreamError | None:
+        started = time.monotonic()
+        wants_copy = is_first and self._source.is_remote
+        loading = asyncio.create_task(self._source.load())
+        try:
+            if wants_copy and not (await asyncio.wait([loading], timeout=_FRESH_SECONDS))[0]:
+                await self._use_copy()
+            document = await loading
+            if await in_thread(operator.ne, document, self._cached):
+                api = await self._build(document)
+                if self._source.is_remote:
+                    await in_thread(self._source.keep, document)
+                self._adopt(api)
+        except Exception as error:
+            if wants_copy and not self._apis:
+                await self._use_copy()
+            if isinstance(error, UpstreamError):
+                return error
+            logger.exception("%s: loading its spec failed unexpectedly", self.name)
+            return UpstreamError(f"loading its spec failed unexpectedly: {error!r}")
+        finally:
+            loading.cancel()
+        self.status = Status("ready", connect_seconds=time.monotonic() - started)
+        self._changed()
+        return None
+
+    async def _use_copy(self) -> None:
+        with suppress(UpstreamError):
+            if document := await in_thread(self._source.last_good):
+                self._adopt(await self._build(document))
+                self._cached = document
+                self._changed()
+
+    async def _build(self, document: Json) -> Api:
+        return await in_thread(Api, self.name, document, self._server, self._client, self._secrets)
+
+    def _adopt(self, api: Api) -> None:
+        self._apis.append(api)
+        self.listing = api.listing
+
+    async def call(self, call: Call) -> Result:
+        for api in self._apis:
+            if api.offers(call.tool):
+                return await api.call(call)
+        raise CallError(f"Not sent: {self.name} has no operation {call.tool.name!r}.")
+
+    async def list_resources(self) -> Result:
+        return Result(b"[]")
+
+    async def read_resource(self, uri: str) -> Result:
+        raise CallError(f"{self.name} is an HTTP API, which has operations and no resources.")
+
+    async def get_prompt(self, name: str, arguments: dict[str, str]) -> Json:
+        raise CallError(f"{self.name} is an HTTP API, which has no prompts.")
+
+    def set_roots(self, roots: list[Json]) -> None:
+        """An API has no use for them."""
+
+    def secrets(self) -> frozenset[str]:
+        return self._secrets.values
