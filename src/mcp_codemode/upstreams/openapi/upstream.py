@@ -57,9 +57,7 @@ class OpenApiUpstream:
         pause = _FIRST_PAUSE_SECONDS
         while failure := await self._attempt(is_first=pause == _FIRST_PAUSE_SECONDS):
             cause = f"{failure}; its last good copy is in use" if self._apis else str(failure)
-            if (status := Status("failed", self._secrets.scrub(cause))) != self.status:
-                self.status = status
-                self._changed()
+            self._set(Status("failed", self._secrets.scrub(cause)))
             if not self._source.is_remote:
                 return
             await anyio.sleep(pause)
@@ -73,6 +71,8 @@ class OpenApiUpstream:
         try:
             if wants_copy and not (await asyncio.wait([loading], timeout=_FRESH_SECONDS))[0]:
                 await self._use_copy()
+                if self._apis:
+                    self._set(Status("ready", connect_seconds=time.monotonic() - started))
             document = await loading
             if await in_thread(operator.ne, document, self._cached):
                 api = await self._build(document)
@@ -88,16 +88,19 @@ class OpenApiUpstream:
             return UpstreamError(f"loading its spec failed unexpectedly: {error!r}")
         finally:
             loading.cancel()
-        self.status = Status("ready", connect_seconds=time.monotonic() - started)
-        self._changed()
+        self._cached = None
+        self._set(Status("ready", connect_seconds=time.monotonic() - started))
         return None
+
+    def _set(self, status: Status) -> None:
+        self.status = status
+        self._changed()
 
     async def _use_copy(self) -> None:
         with suppress(UpstreamError):
             if document := await in_thread(self._source.last_good):
                 self._adopt(await self._build(document))
                 self._cached = document
-                self._changed()
 
     async def _build(self, document: Json) -> Api:
         return await in_thread(Api, self.name, document, self._server, self._client, self._secrets)
