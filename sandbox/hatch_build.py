@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ SOURCES = {
     **{f"guest/{path.name}": path for path in sorted((HERE / "guest").iterdir()) if path.suffix in (".py", ".wit")},
     "guest/limits.py": HERE / "codemode_sandbox" / "limits.py",
 }
+IMMORTAL = HERE / "immortal.py"
 COMPONENTIZE = "import componentize_py; componentize_py.script()"
 
 
@@ -30,12 +32,13 @@ def build():
     """Build the image, unless the one that is there was made from the same sources. Says whether it did."""
     sources = {name: path.read_bytes() for name, path in SOURCES.items()}
     tools = [metadata.version(name) for name in ("componentize-py", "tzdata")]
-    digest = hashlib.sha256(repr((sources, tools)).encode()).hexdigest()[:16]
+    digest = hashlib.sha256(repr((sources, tools, IMMORTAL.read_bytes())).encode()).hexdigest()[:16]
     stamp = IMAGE / "version.txt"
     if stamp.is_file() and stamp.read_text().startswith(digest) and (IMAGE / "guest.wasm").is_file():
         return False
     with tempfile.TemporaryDirectory() as scratch:
         made = _componentize(Path(scratch), sources)
+        _make_immortal(made)
         _copy_licences(made)
         image_digest = hashlib.sha256((made / "guest.wasm").read_bytes()).hexdigest()[:16]
         (made / stamp.name).write_text(f"{digest} {image_digest}\n")
@@ -61,6 +64,14 @@ def _componentize(scratch, sources):
     variables = {**os.environ, "VIRTUAL_ENV": str(environment), "RUST_BACKTRACE": "0"}
     subprocess.run([sys.executable, "-c", COMPONENTIZE, *arguments], cwd=root, env=variables, check=True)
     return made
+
+
+def _make_immortal(made):
+    image, objects = bytearray((made / "guest.wasm").read_bytes()), made / "objects.bin"
+    # Hatch loads this file by its path, so its neighbours cannot be imported.
+    runpy.run_path(str(IMMORTAL))["mark"](image, objects.read_bytes())
+    (made / "guest.wasm").write_bytes(image)
+    objects.unlink()
 
 
 def _copy_licences(made):

@@ -24,5 +24,5 @@ def _read(name: str) -> str:
         return (FOLDER / name).read_text(encoding="ascii")
     except OSError:
         raise SandboxError(
-            "The sandbox's image is missing. Reinstall the package or, in a checkout, run `python sandbox/hatch_build.py`."
+            "The sandbox's image is missing. Reinstall or, in a checkout, run `python sandbox/hatch_build.py`."
         ) from None

@@ -9,7 +9,7 @@ import sys
 import time
 from collections import deque
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from codemode_sandbox import wire
 from codemode_sandbox.contents import image_version
@@ -82,7 +82,7 @@ class Sandbox:
 
     async def __aexit__(self, *_: object) -> None:
         self._open = False
-        tasks = [*self._starting, *filter(None, [self._prepared])]
+        tasks: list[asyncio.Future[Any]] = [*self._starting, *filter(None, [self._prepared])]
         for pending in (*tasks, self._growth, self._retirement):
             if pending:
                 pending.cancel()

@@ -33,6 +33,8 @@ getattr(package, module).main(*arguments)
 """
 # What Python itself may need in order to start.
 _KEPT_VARIABLES = ("SYSTEMROOT", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+# Has glibc reuse the buffers of large results, whose page faults otherwise cost more than the copying.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(8 * MB), "MALLOC_TRIM_THRESHOLD_": str(24 * MB)}
 _JOINED_BYTES = 64 * 1024
 
 
@@ -40,7 +42,8 @@ def _spawn(module: str, arguments: list[str], popen: Any, **pipes: int) -> "subp
     here = Path(__file__).parent
     specs = [importlib.util.find_spec(name) for name in ("wasmtime", "filelock")]
     libraries = os.pathsep.join({str(Path(spec.origin).parent.parent): 0 for spec in specs if spec and spec.origin})
-    options: dict[str, Any] = {"env": {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}}
+    kept = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
+    options: dict[str, Any] = {"env": kept | _MALLOC}
     # A group of its own keeps the terminal's Ctrl-C from the child.
     if sys.platform == "win32":
         options["creationflags"] = (
@@ -61,10 +64,14 @@ def _in_background(work: Callable[[], bytes | int]) -> asyncio.Future[Any]:
     loop = asyncio.get_running_loop()
     future = loop.create_future()
 
+    def settle(result: bytes | int) -> None:
+        if not future.done():
+            future.set_result(result)
+
     def run() -> None:
         result = work()
         with contextlib.suppress(RuntimeError):
-            loop.call_soon_threadsafe(lambda: future.done() or future.set_result(result))
+            loop.call_soon_threadsafe(settle, result)
 
     threading.Thread(target=run, daemon=True).start()
     return future
@@ -154,7 +161,8 @@ class Worker(asyncio.Protocol):
         while self.alive and len(buffer) >= wire.HEADER.size:
             kind, size = wire.HEADER.unpack_from(buffer)
             if size > MAX_FRAME_BYTES + MB:
-                return self.fail("frame")
+                self.fail("frame")
+                break
             end = wire.HEADER.size + size
             if len(buffer) < end:
                 break
@@ -162,4 +170,3 @@ class Worker(asyncio.Protocol):
             del buffer[:end]
             if self.listener:
                 self.listener(kind, body)
-        return None

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 _CALLS = {b"call": "call", b"resource": "resource"}
 _LOOKUPS = {b"names": "names", b"search": "search", b"describe": "describe", b"recall": "recall"}
 # Once time is up, the guest has this long to say which line it is on. Nothing that it asks for is done.
-_GRACE_SECONDS = 0.25
+_GRACE_SECONDS = 0.4
 # A paused clock says nothing when it resumes.
 _CLOCK_POLL_SECONDS = 0.02
 # The guest holds a whole answer in memory twice over while it parses it.
@@ -158,7 +158,8 @@ class Run:
         try:
             payload, weight = untrusted.payload(data)
         except untrusted.TooComplex as error:
-            return self._queue(number, _refusal(f"The call was not sent: its arguments have {error}."))
+            self._queue(number, _refusal(f"The call was not sent: its arguments have {error}."))
+            return
         if self._outstanding_bytes + weight > limits.MAX_OUTSTANDING_BYTES:
             message = f"The arguments of calls in flight passed the limit of {limits.MAX_OUTSTANDING_BYTES // MB} MB."
             raise _Stop("memory", message, "Make fewer large calls at once.")
@@ -167,10 +168,11 @@ class Run:
         except Exception as error:
             reply = self._unanswered(error)
         if isinstance(reply, Reply):
-            return self._queue(number, reply)
+            self._queue(number, reply)
+            return
         self._outstanding[number] = reply, weight
         self._outstanding_bytes += weight
-        return reply.add_done_callback(functools.partial(self._on_reply, number))
+        reply.add_done_callback(functools.partial(self._on_reply, number))
 
     def _site(self, data: bytes) -> tuple[tuple[int, str], ...]:
         line, lines = untrusted.payload(data)[0].get("line"), self._job.code.split("\n")
@@ -185,7 +187,7 @@ class Run:
 
     def _on_reply(self, number: int, future: asyncio.Future[Reply]) -> None:
         if not self._let_go(number):
-            return None
+            return
         try:
             reply = future.result()
         except asyncio.CancelledError:
@@ -195,9 +197,10 @@ class Run:
         try:
             self._queue(number, reply)
         except _Stop as stop:
-            return self._stop(stop.failure)
+            self._stop(stop.failure)
+            return
         if self.blocked_since is None:
-            return None
+            return
         if not self._outstanding:
             self._answer()
         elif len(self._replies) == 1:
@@ -224,12 +227,12 @@ class Run:
             patience = None
         self.blocked_since = time.monotonic()
         if self._replies or self._expired or (patience is not None and patience <= 0):
-            return self._answer()
+            self._answer()
+            return
         if patience is not None:
             self._set_wake(self._loop.call_later(patience, self._answer))
         if self._job.on_wait:
             self._job.on_wait(len(self._outstanding), patience)
-        return None
 
     def _set_wake(self, wake: asyncio.Handle | None) -> None:
         if self._wake:
@@ -240,16 +243,17 @@ class Run:
         self.blocked_since = None
         self._set_wake(None)
         if self._expired:
-            return self._worker.send(wire.ANSWER, [wire.WHERE])
+            self._worker.send(wire.ANSWER, [wire.WHERE])
+            return
         parts: list[bytes] = []
         size = 0
         while self._replies and (not parts or size + len(self._replies[0][1].data) <= _ANSWER_BYTES):
             number, reply = self._replies.popleft()
             letter = wire.ERROR if reply.error else wire.MEDIA if reply.media else wire.VALUE
-            parts += b"%b%d%b" % (wire.SEPARATOR if parts else b"", number, letter), reply.data
+            parts += b"%b%d%b" % (wire.SEPARATOR, number, letter), reply.data
             size += len(reply.data)
         self._reply_bytes -= size
-        return self._worker.send(wire.ANSWER, parts)
+        self._worker.send(wire.ANSWER, parts)
 
     def _print(self, stream: bytes, data: bytes) -> None:
         room = limits.MAX_OUTPUT_BYTES - self._output_bytes

@@ -8,7 +8,7 @@ The guest's messages are lines, each starting with a letter:
     m[<type>, <base64>]        media to attach     f{...}      the failure
     v<value>                   the value           s<string>   the value as it should be shown
 
-An answer holds replies, `<number><VALUE, MEDIA or ERROR><JSON>`, joined by SEPARATOR; or it is WHERE.
+An answer is any number of replies, each `<SEPARATOR><number><VALUE, MEDIA or ERROR><JSON>`; or it is WHERE.
 """
 
 import struct

@@ -5,7 +5,9 @@ trapped there and then, so nothing of one script is ever running when the next j
 """
 
 import ctypes
+import json
 import os
+import re
 import select
 import sys
 import threading
@@ -25,6 +27,10 @@ _FLUSH_SECONDS = 0.02
 _FLUSH_BYTES = 64 * 1024
 # An empty frame is how a worker whose script spins finds out that the gateway has gone.
 _FLUSHES_PER_HEARTBEAT = 10
+# One emoji makes the guest hold a whole answer at four bytes a character, so in a huge one it is escaped.
+_NARROWED_BYTES = 8 * MB
+_ASCII = bytes(range(128))
+_NOT_ASCII = re.compile(rb"[\x80-\xff]+")
 
 
 class _String(ctypes.Structure):
@@ -36,7 +42,7 @@ class _String(ctypes.Structure):
 # wasmtime-py's own callback inspects the function's type and converts each string twice on every call.
 _pointer, _size = ctypes.c_void_p, ctypes.c_size_t
 _Callback = ctypes.CFUNCTYPE(_size, _pointer, _pointer, _pointer, _pointer, _size, _pointer, _size)
-_new_bytes = ctypes.CFUNCTYPE(None, _pointer, _size, ctypes.c_char_p)(("wasm_byte_vec_new", _ffi.dll))
+_new_bytes = ctypes.PYFUNCTYPE(None, _pointer, _size, ctypes.c_char_p)(("wasm_byte_vec_new", _ffi.dll))
 _new_error = ctypes.CFUNCTYPE(_size, ctypes.c_char_p)(("wasmtime_error_new", _ffi.dll))
 _STRING_KIND = _ffi.WASMTIME_COMPONENT_STRING.value
 _STRING_OFFSET = _String.size.offset
@@ -78,13 +84,7 @@ class _Gateway:
             os._exit(0)
         kind, size = wire.HEADER.unpack(header)
         body = self._input.read(size)
-        if not body.isascii():
-            try:
-                body.decode()
-            except UnicodeDecodeError:
-                # Wasmtime aborts on a string that is not UTF-8.
-                body = body.decode(errors="replace").encode()
-        return kind, body
+        return kind, body if body.isascii() else _for_guest(body)
 
     def has_spoken(self) -> bool:
         return sys.platform != "win32" and bool(select.select([self._input], [], [], 0)[0])
@@ -180,6 +180,17 @@ class _Worker:
     def _fail(self, cause: str) -> NoReturn:
         self._gateway.send(wire.FAULT, cause.encode(errors="replace"))
         os._exit(1)
+
+
+def _for_guest(text: bytes) -> bytes:
+    """Valid UTF-8, since wasmtime aborts on anything else."""
+    if len(text) > _NARROWED_BYTES and len(text.translate(None, _ASCII)) < len(text) // 16:
+        return _NOT_ASCII.sub(lambda run: json.dumps(run[0].decode(errors="replace"))[1:-1].encode(), text)
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        return text.decode(errors="replace").encode()
+    return text
 
 
 def _fault(trap: str) -> str:

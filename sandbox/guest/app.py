@@ -5,21 +5,19 @@ import sys
 
 import wit_world
 
-from guest import channel, entropy, loop, runner, script, sdk, shims, stdlib, streams
+from guest import channel, entropy, heap, loop, runner, script, sdk, shims, stdlib, streams
 
 _REHEARSED = """
-rows = await asyncio.gather(*(tools.a.b(n=n, s="x") for n in range(2)))
-for n in range(2):
-    row = await tools.a.b(n=n)
-print(len(rows), f"{row['id']}")
-{"sum": sum(row["id"] for row in rows), "tags": [tag for tag in row["tags"]]}
+row = await tools.a.b(n=1, s="x")
+print(row["id"])
+row
 """
 _ROW = '{"id":2,"tags":["a",1.5,null]}'
-_EXPECTED = 'v{"sum":4,"tags":["a",1.5,null]}'
+_EXPECTED = "v" + _ROW
 
 
 def _stand_in(frame):
-    return "\x1e".join([f"{number}v{_ROW}" for number in channel.pending]) if frame[0] == "w" else ""
+    return "".join([f"\x1e{number}v{_ROW}" for number in channel.pending]) if frame[0] == "w" else ""
 
 
 def _rehearse():
@@ -57,6 +55,10 @@ def _bake():
     for _ in range(64):
         _rehearse()
     gc.collect()
+    heap.list_objects()
+    heap.fill_gaps()
+    for _ in range(4):
+        _rehearse()
     gc.freeze()
     gc.set_threshold(20_000)
 

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 import sys
 import time
 
@@ -19,6 +20,7 @@ last_exchange = 0.0
 # Smaller frames let the gateway start on a large batch while the rest is on its way.
 _BATCH_LINES = MAX_FRAME_LINES // 4
 _LARGE = MB // 4
+_HEAD = re.compile(r"\x1e([0-9]+)(.)[ \t\r\n]*")
 _scan = json.JSONDecoder().scan_once
 _scan_media = json.JSONDecoder(object_hook=media.revive).scan_once
 
@@ -90,21 +92,15 @@ def _deliver_large(answer):
 
 
 def _deliver(answer):
-    for reply in answer.split("\x1e"):
-        head = reply[:16]
-        start = len(head) - len(head.lstrip("0123456789"))
-        if (call := pending.pop(int(head[:start]), None)) is None:
+    start = 0
+    while head := _HEAD.search(answer, start):
+        start, letter = head.end(), head[2]
+        if (call := pending.pop(int(head[1]), None)) is None:
             continue
-        letter = head[start]
-        start += 1
         try:
-            while reply[start] in " \t\r\n":
-                start += 1
-            value = (_scan_media if letter == "m" else _scan)(reply, start)[0]
-        except RecursionError:
-            letter, value = "e", {"message": "The call completed, but its result is nested too deeply to read."}
-        except (ValueError, IndexError, StopIteration):
-            letter, value = "e", {"message": "The call completed, but its result is not readable JSON."}
+            value, start = (_scan_media if letter == "m" else _scan)(answer, start)
+        except (ValueError, StopIteration, RecursionError):
+            letter, value = "e", {"message": "The call completed, but its result is not JSON that can be read."}
         call._receive(value, letter == "e")
 
 

@@ -13,6 +13,8 @@ import random
 from guest import state
 
 _seed = random.Random.seed
+# Set once a script chooses a seed, and kept for the rest of its session.
+_shared = None
 
 
 class _Stream:
@@ -56,7 +58,7 @@ def _drawing(name):
 
     @functools.wraps(method)
     def draw(*args, **kwargs):
-        generator = state.run.shared_generator
+        generator = _shared
         if generator is None:
             stream = _current()
             generator = stream.generator = stream.generator or random.Random()
@@ -65,19 +67,23 @@ def _drawing(name):
     return draw
 
 
-def _setting(name):
-    """A script that sets the state itself expects Python's one sequence, whichever task draws from it."""
+def seed(a=None, version=2):
+    """A script that gives a seed expects Python's one sequence, whichever task draws from it."""
+    global _shared
+    _shared = None
+    if a is not None:
+        _shared = random.Random(0)
+        _shared.seed(a, version)
 
-    def set_state(*args, **kwargs):
-        state.run.shared_generator = random.Random(0)
-        getattr(state.run.shared_generator, name)(*args, **kwargs)
 
-    return set_state
+def setstate(saved):
+    seed(0)
+    _shared.setstate(saved)
 
 
 def install():
     os.urandom = random._urandom = urandom
     random.Random.seed = _seed_from_stream
-    for name in random.__all__:
-        if name.islower():
-            setattr(random, name, _setting(name) if name in ("seed", "setstate") else _drawing(name))
+    for name in filter(str.islower, random.__all__):
+        setattr(random, name, _drawing(name))
+    random.seed, random.setstate = seed, setstate

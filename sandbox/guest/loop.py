@@ -11,7 +11,7 @@ from guest.calls import Call, Waiter
 
 # While tasks keep the loop busy, calls still go out and replies still come in this often.
 _POLL_SECONDS = 0.005
-_gather, _wait, _as_completed = asyncio.gather, asyncio.wait, asyncio.as_completed
+_gather, _wait, _as_completed, _shield = asyncio.gather, asyncio.wait, asyncio.as_completed, asyncio.shield
 
 
 class Loop(asyncio.BaseEventLoop):
@@ -48,6 +48,7 @@ class Loop(asyncio.BaseEventLoop):
     def create_task(self, coro, **options):
         task = super().create_task(coro, **options)
         state.run.tasks[task] = script.caller()
+        state.run.unsent.pop(coro, None)
         entropy.branch(task)
         return task
 
@@ -85,7 +86,8 @@ class Loop(asyncio.BaseEventLoop):
     def call_exception_handler(self, context):
         if isinstance(error := context.get("exception"), MemoryError) and "handle" in context:
             raise error
-        super().call_exception_handler(context)
+        if not state.run.over:
+            super().call_exception_handler(context)
 
     def close(self):
         pass
@@ -146,8 +148,12 @@ def as_completed(fs, **options):
     return _as_completed(_watch(fs), **options)
 
 
+def shield(arg):
+    return _shield(*_watch([arg]))
+
+
 def install():
-    for replacement in (run, Runner, gather, wait, as_completed):
+    for replacement in (run, Runner, gather, wait, as_completed, shield):
         setattr(asyncio, replacement.__name__, replacement)
     asyncio.new_event_loop = asyncio.events.new_event_loop = lambda: the_loop
     asyncio.set_event_loop(the_loop)

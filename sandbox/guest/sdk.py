@@ -220,13 +220,15 @@ tools = Tools("tools")
 
 def _help(subject=tools):
     is_ours = isinstance(subject, Tool | Match | _Namespace)
-    print(describe_tool(subject) if is_ours else pydoc.render_doc(subject, renderer=pydoc.plaintext))
+    print(describe_tool(subject) if is_ours else pydoc.render_doc(subject, "%s", renderer=pydoc.plaintext))
 
 
 def bind_servers(names):
     for name in names:
+        # A server may be called `recall`, and `tools.recall` is then that server.
+        vars(tools)[name] = tools[name]
         if not hasattr(builtins, name) and name not in sys.stdlib_module_names:
-            setattr(builtins, name, tools[name])
+            setattr(builtins, name, getattr(tools, name))
 
 
 def install():

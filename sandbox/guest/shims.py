@@ -68,6 +68,14 @@ def _start_thread(thread):
     run_inline(concurrent.futures.Future(), thread.run).result()
 
 
+def _wait_for_thread(condition, timeout=None):
+    """Events, queues and semaphores all wait here. Left alone, a wait with no end aborts the interpreter."""
+    if timeout is None:
+        raise RuntimeError("this would wait for ever: threads run one after another here. Use asyncio.gather instead")
+    _sleep(max(timeout, 0))
+    return False
+
+
 def _encode_unusual(encoder, value):
     if isinstance(value, Call):
         value._misused()
@@ -95,6 +103,7 @@ def install():
     concurrent.futures.ThreadPoolExecutor = concurrent.futures.ProcessPoolExecutor = _InlineExecutor
     concurrent.futures.thread.ThreadPoolExecutor = _InlineExecutor
     threading.Thread.start = _start_thread
+    threading.Condition.wait = _wait_for_thread
     threading.Thread.join = lambda thread, timeout=None: None
 
     json.JSONEncoder.default = _encode_unusual

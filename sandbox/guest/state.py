@@ -21,7 +21,6 @@ class Run:
         self.dropped_coroutines = []
 
         self.streams = {}
-        self.shared_generator = None
         self.attached = set()
         # The latest results as (tool, value), for hints.
         self.results = deque(maxlen=4)

@@ -13,6 +13,8 @@ import zoneinfo
 from pathlib import Path
 
 _ROOT = Path(__file__).parent.parent
+# What is written here ends up beside the image.
+MADE = _ROOT / "made"
 _LIBRARY = Path(pkgutil.__file__).parent
 # Programs, and modules that are useless without a terminal or that act when imported.
 _LEFT_OUT = {
@@ -34,8 +36,8 @@ def load():
 def seal():
     """Write what the build ships beside the image, and leave no trace of the build's files and variables."""
     names = sorted(name for name in sys.modules if not name.startswith(_NOT_FOR_SCRIPTS))
-    (_ROOT / "made/modules.txt").write_text("\n".join(names) + "\n")
-    (_ROOT / "made/LICENSE-CPython.txt").write_bytes((_LIBRARY / "LICENSE.txt").read_bytes())
+    (MADE / "modules.txt").write_text("\n".join(names) + "\n")
+    (MADE / "LICENSE-CPython.txt").write_bytes((_LIBRARY / "LICENSE.txt").read_bytes())
     sys.meta_path.remove(importlib.machinery.PathFinder)
     sys.path.clear()
     sys.path_importer_cache.clear()

@@ -145,7 +145,7 @@ class _Arguments(_Converter):
     def other(self, value, path):
         if isinstance(value, Awaitable):
             self.refuse(None, path, "is a call that was not awaited. Put `await` before that call")
-        self.refuse(None, path, f"is a {type(value).__name__}, which JSON cannot carry")
+        self.refuse(None, path, f"is of type {type(value).__name__}, which JSON cannot carry")
 
 
 class _Value(_Converter):
