@@ -1,0 +1,87 @@
+"""What users install does the main job far from the checkout, with nothing but its core dependencies."""
+
+import json
+import os
+import subprocess
+import sys
+import venv
+import zipfile
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from tests.lab import body, execute
+from tests.support import ROOT, missing, program
+from tests.test_real_servers import SCRIPT
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+PACKAGES = ["codemode_sandbox", "codemode_stubgen", "mcp_codemode"]
+
+
+def output(*command, cwd):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def install(requirement, folder):
+    """Put one requirement in a new virtual environment, and return the folder of its commands."""
+    venv.create(folder / "venv", symlinks=os.name != "nt")
+    commands = folder / "venv" / ("Scripts" if os.name == "nt" else "bin")
+    output(sys.executable, "-m", "pip", "--python", folder / "venv", "install", "--no-compile", requirement, cwd=folder)
+    return commands
+
+
+@pytest.fixture(autouse=True)
+def _nothing_from_the_checkout(monkeypatch, tmp_path):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setenv("MCP_CODEMODE_CACHE_DIR", str(tmp_path / "cache"))
+
+
+async def does_the_main_job(commands, folder):
+    notes, graph = folder / "notes", folder / "graph.jsonl"
+    output(program("git"), "init", notes, cwd=folder)
+    (notes / "note.txt").write_text("packed")
+    author = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    output(program("git"), *author, "commit", "--allow-empty", "-m", "Shipped", cwd=notes)
+    servers = {name: {"command": program(f"mcp-server-{name}")} for name in ("git", "time", "memory")}
+    servers["memory"]["env"] = {"MEMORY_FILE_PATH": str(graph)}
+    servers["files"] = {"command": program("mcp-server-filesystem"), "args": [str(notes)]}
+    (folder / "config.json").write_text(json.dumps({"mcpServers": servers}))
+
+    arguments = ["serve", "--config", "config.json"]
+    gateway = StdioServerParameters(command=str(commands / "mcp-codemode"), args=arguments, env=os.environ, cwd=folder)
+    async with Client(gateway) as client:
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["execute_code"]
+        assert body(await execute(client, f"REPO = {str(notes)!r}{SCRIPT}")) == '["packed","Shipped","21:00"]'
+        assert body(await execute(client, "search_tools('convert time between timezones')[0].name")) == "convert_time"
+    assert json.loads(graph.read_text())["observations"] == ["packed", "Shipped", "21:00"]
+
+    probe = "import importlib.util as u; print(u.find_spec('numpy'), u.find_spec('onnxruntime'))"
+    assert output(commands / "python", "-c", probe, cwd=folder) == "None None\n"
+
+
+async def test_a_wheel_built_from_the_sdist_is_whole_and_does_the_main_job(tmp_path):
+    (builder := tmp_path / "builder").mkdir()
+    # With no format named, `build` makes the sdist, and then the wheel from that alone.
+    output(install("build", builder) / "python", "-m", "build", "--outdir", tmp_path, ROOT, cwd=builder)
+    [wheel] = tmp_path.glob("mcp_codemode-*-py3-none-any.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        names = set(archive.namelist())
+    info = wheel.name.replace("-py3-none-any.whl", ".dist-info")
+    image = ["guest.wasm", "modules.txt", "version.txt"]
+    image += [f"LICENSE-{part}.txt" for part in ("CPython", "componentize-py", "tzdata")]
+    assert {name.split("/")[0] for name in names} == {*PACKAGES, info}
+    assert {name for name in names if name.endswith("py.typed")} == {f"{package}/py.typed" for package in PACKAGES}
+    assert {name for name in names if "/image/" in name} == {f"codemode_sandbox/image/{name}" for name in image}
+    assert f"{info}/licenses/LICENSE" in names
+
+    await does_the_main_job(install(wheel, tmp_path), tmp_path)
+
+
+async def test_an_install_from_git_does_the_main_job(tmp_path):
+    if not (ROOT / ".git").exists():
+        missing("This checkout's git history")
+    program("git")
+    await does_the_main_job(install(f"git+{ROOT.resolve().as_uri()}", tmp_path), tmp_path)
