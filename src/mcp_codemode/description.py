@@ -94,12 +94,12 @@ def misdirected(catalog: Catalog, name: str, arguments: Json) -> str:
         plain = all(key in names for key in arguments)
         listed = ", ".join(f"{names[k]}={v!r}" for k, v in arguments.items()) if plain else f"**{arguments!r}"
         script = f"await {entry.path}({listed if len(listed) <= 2000 else '...'})"
+    elif name in ("search_tools", "describe_tool"):
+        given = next(iter(arguments.values()), [])
+        words = [repr(str(word)[:200]) for word in (given[:5] if isinstance(given, list) else [given])]
+        script = f"print({name}({', '.join(words)}))"
     else:
-        words = [value[:200] for value in arguments.values() if isinstance(value, str)][:3]
-        script = {
-            "search_tools": f"print(search_tools({', '.join(map(repr, words))}))",
-            "describe_tool": f"print(describe_tool({', '.join(map(repr, words))}))",
-        }.get(name, f"print(search_tools({name[:80]!r}))")
+        script = f"print(search_tools({name[:80]!r}))"
     return f"There is no tool {name[:80]!r} here. Call {NAME} with this code:\n{script}"
 
 

@@ -66,12 +66,12 @@ class Child:
         with anyio.move_on_after(1, shield=True):
             await self._reader
 
-    async def ask(self, *question: object) -> Any:
-        """Call a method of the worker. Raises `ModelError`."""
+    async def ask(self, *question: object, urgent: bool) -> Any:
+        """Call a method of the worker, at a low priority unless it is urgent. Raises `ModelError`."""
         if self.ended:
             raise ModelError(self.ended)
         assert self._process.stdin
-        self._process.stdin.write(frame(question))
+        self._process.stdin.write(frame((urgent, *question)))
         self._waiting.append(answer := asyncio.get_running_loop().create_future())
         error, value = await answer
         if error:

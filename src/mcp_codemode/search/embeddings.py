@@ -99,7 +99,7 @@ class Embeddings:
         self._entries: Sequence[Entry] = ()
         self._embedded = 0
         self._busy_since = 0.0
-        self._needed = False
+        self._needed = self._warming = False
         self._changed = asyncio.Event()
         if not _installed(backend):
             self._failure = f"{backend} is not installed; install mcp-codemode[{_BACKENDS[backend].extra}]"
@@ -150,6 +150,7 @@ class Embeddings:
             self.follow(self._entries)
 
     async def warm(self, entries: Sequence[Entry], report: Report) -> None:
+        self._warming = True
         self._need(entries)
         if not self._failure:
             report("Model", 0, None)
@@ -175,7 +176,7 @@ class Embeddings:
         assert self._child  # Rows are forgotten when it ends.
         try:
             with anyio.fail_after(QUERY_SECONDS):
-                each, best = await self._child.ask("compare", jsonio.clean(query), self._view_rows[view])
+                each, best = await self._child.ask("compare", jsonio.clean(query), self._view_rows[view], urgent=True)
         except TimeoutError:
             raise NotReady("the embedding model did not answer in time") from None
         except ModelError as error:
@@ -185,10 +186,10 @@ class Embeddings:
     async def _serve(self) -> None:
         self._busy_since = time.monotonic()
         async with Child(self._backend, self._model, on_end=self._announce) as child:
-            if not await child.ask("load", False):
+            if not await child.ask("load", False, urgent=self._needed):
                 self._downloading = True
                 self._announce()
-                await child.ask("load", True)
+                await child.ask("load", True, urgent=self._needed)
             self._child, self._downloading = child, False
             while True:
                 self._announce()
@@ -198,7 +199,8 @@ class Embeddings:
     async def _work(self, child: Child) -> None:
         embed = not self._to_look_up
         batch = list(islice(self._to_embed, EMBED_BATCH) if embed else islice(self._to_look_up, LOOKUP_BATCH))
-        rows = await child.ask("rows", list(map(_text, batch)), embed)
+        urgent = self._warming or (self._needed and not self._far_off)
+        rows = await child.ask("rows", list(map(_text, batch)), embed, urgent=urgent)
         self._embedded += len(batch) * embed
         for entry, row in zip(batch, rows, strict=True):
             self._to_look_up.pop(entry, None)

@@ -88,21 +88,24 @@ class KeywordView:
         """The score of every tool that shares a term with the query."""
         scores: dict[int, float] = {}
         for term in dict.fromkeys(terms(query)):
+            exact, rarity = self._term_scores(term, NUMBER_WEIGHT if term.isdigit() else 1, math.inf)
             best: dict[int, float] = {}
             for other in self._index.by_prefix.get(term[:PREFIX_LETTERS], ()):
                 if other != term and (other.startswith(term) or term.startswith(other)):
-                    best |= self._term_scores(other, PREFIX_WEIGHT)
-            best |= self._term_scores(term, NUMBER_WEIGHT if term.isdigit() else 1)
-            for position, score in best.items():
+                    # No rarer than the word itself, or a lone `repo` would beat every `report`.
+                    best |= self._term_scores(other, PREFIX_WEIGHT, rarity)[0]
+            for position, score in (best | exact if best else exact).items():
                 scores[position] = scores.get(position, 0) + score
         return scores
 
-    def _term_scores(self, term: str, weight: float) -> dict[int, float]:
+    def _term_scores(self, term: str, weight: float, max_rarity: float) -> tuple[dict[int, float], float]:
         numbers, counts = self._index.postings.get(term, ((), ()))
         positions, norms = list(map(self._positions.get, numbers)), self._norms
         found = len(positions) - positions.count(None)
-        weight *= (K1 + 1) * math.log(1 + (len(norms) - found + 0.5) / (found + 0.5))
-        return {p: weight * n / (n + norms[p]) for p, n in zip(positions, counts, strict=True) if p is not None}
+        rarity = min(math.log(1 + (len(norms) - found + 0.5) / (found + 0.5)), max_rarity)
+        weight *= (K1 + 1) * rarity
+        pairs = zip(positions, counts, strict=True)
+        return {p: weight * n / (n + norms[p]) for p, n in pairs if p is not None}, rarity
 
     def named(self, query: str) -> Iterator[tuple[str, list[int]]]:
         """Each name that the query is or mentions, with the tools that go by it."""

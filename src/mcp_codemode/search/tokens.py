@@ -3,17 +3,19 @@
 import re
 
 _COMMON = frozenset(
-    """tools await async def str int float bool list dict none any literal class typed plain required not true false
-    optional more default observed the and for with from this that get set add create update delete remove search find
-    read write name names value values type text file files path query data user users page number string return
-    returns result results use using all new information specific current given content message request server
-    description details issue issues repository directory project status item items time date limit a an of to in on by or
-    is it as at be if id url api can will your are about into one each based available existing multiple fetch
-    send run start stop check make move copy open close edit view show code key keys object format mode options
-    filter sort order count size max min title body label labels comment comments owner repo branch commit pull review
-    table database account email event events task tasks image document model tool context source target field fields
-    state method action resource group team location language address price history analysis analyze generate
-    retrieve execute include provide support messages projects index version session token config info""".split()  # noqa: SIM905
+    """
+    a about account action add address all an analysis analyze and any api are as async at available await based be
+    body bool branch by can check class close code comment comments commit config content context copy count create
+    current data database date def default delete description details dict directory document each edit email event
+    events execute existing false fetch field fields file files filter find float for format from generate get given
+    group history id if image in include index info information int into is issue issues it item items key keys
+    label labels language limit list literal location make max message messages method min mode model more move
+    multiple name names new none not number object observed of on one open optional options or order owner page path
+    plain price project projects provide pull query read remove repo repository request required resource result
+    results retrieve return returns review run search send server session set show size sort source specific start
+    state status stop str string support table target task tasks team text that the this time title to token tool
+    tools true type typed update url use user users using value values version view will with write your
+    """.split()  # noqa: SIM905
 )
 # Tokenizers split text much like this before they look anything up.
 _PIECE = re.compile(r"\\[nt]|( |[_.(-])?([A-Z]?[a-z]+|[A-Z]+(?![a-z]))|(\d{1,3})| ?([!-/:-@\[-`{-~]{1,2})| +|(.)", re.A)

@@ -1,10 +1,12 @@
-"""The embedding process. It yields the processor to everything else, and ends when its input closes."""
+"""The embedding process. Work that nobody waits for gets a low priority. It ends when its input closes."""
 
 import hashlib
 import os
 import queue
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, BinaryIO
 
@@ -82,20 +84,26 @@ def _listen(pipe: BinaryIO, questions: queue.SimpleQueue[Any]) -> None:
         os._exit(0)
 
 
-def main(backend: str, model: str) -> None:
+def _lower_priority() -> None:
+    """On Linux, of this thread alone. On Windows the whole process was started low."""
     if sys.platform != "win32":
-        os.nice(10)
+        with suppress(OSError):
+            os.nice(10)
+
+
+def main(backend: str, model: str) -> None:
     # Libraries print, and on Windows loading one blocks while a thread reads the standard input.
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     for descriptor in (0, 1):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     questions: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(incoming, questions), daemon=True).start()
-    worker = Worker(backend, model)
+    worker, background = Worker(backend, model), ThreadPoolExecutor(1, initializer=_lower_priority)
     while True:
-        method, *arguments = questions.get()
+        urgent, name, *arguments = questions.get()
+        method = getattr(worker, name)
         try:
-            reply = "", getattr(worker, method)(*arguments)
+            reply = "", method(*arguments) if urgent else background.submit(method, *arguments).result()
         except Exception as error:
             cause = " ".join(str(error).split())[:300] or type(error).__name__
             reply = f"the embedding model {model} failed: {cause}", None

@@ -1,0 +1,201 @@
+"""Search's recall, tokens and speed, beside FastMCP's. Run `python -m benchmarks.search --help`.
+
+Ranking was tuned on the even lines of the query files, counting from 1. The odd lines are the ones to report.
+"""
+
+import argparse
+import asyncio
+import json
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections import defaultdict
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import mean, median
+
+from benchmarks.peer import QUIET, fastmcp_python
+from mcp_codemode.search import words
+from mcp_codemode.search.answers import Finder
+from tests.lab import COMMAND, Lab
+from tests.search.support import ORDINARY, catalog_of, running, servers_in, token_counter, tools_list
+from tests.support import CACHE, read_gzip
+
+RECALL_MARKS = {"bfcl": {"keyword": 0.83, "embeddings": 0.88}, "metatool": {"keyword": 0.59, "embeddings": 0.74}}
+missed = []
+
+
+def row(label, value, *, least=None, most=None):
+    target = f"at least {least}" if least else f"at most {most}" if most else ""
+    if (least and value < least) or (most and value > most):
+        missed.append(label)
+        target += "  MISSED"
+    print(f"{label:<72}{value:>10.{0 if isinstance(value, int) else 3}f}  {target}", flush=True)
+
+
+@contextmanager
+def fastmcp(servers):
+    """A function from a query to FastMCP's answer."""
+    command = [fastmcp_python(), "-P", Path(__file__).with_name("search_peer.py")]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | QUIET, **pipes) as peer:
+
+        def ask(message):
+            print(json.dumps(message), file=peer.stdin, flush=True)
+            return json.loads(peer.stdout.readline())
+
+        ask(flattened(servers))
+        yield ask
+
+
+def flattened(servers):
+    """As one server's tools, named as FastMCP's proxy would name them."""
+    return list({(n := f"{s}_{t['name']}"): {**t, "name": n} for s, tools in servers.items() for t in tools}.values())
+
+
+def finder(index, catalog):
+    return Finder(index, catalog, lambda entry: None, 18_000)
+
+
+async def recall(options):
+    for name, marks in RECALL_MARKS.items():
+        servers = servers_in(options.data / f"retrieval/{name}-catalog.json.gz")
+        cases = read_gzip(options.data / f"retrieval/{name}-queries.jsonl.gz")[options.lines == "even" :: 2]
+        catalog = catalog_of(servers)
+
+        def score(found, cases=cases):
+            wanted = [{path.replace("/", "_", 1) for path in case["relevant"]} for case in cases]
+            return mean(len(want & set(names)) / len(want) for want, names in zip(wanted, found, strict=True))
+
+        with fastmcp(servers) as ask:
+            row(f"Recall@5, {name}, FastMCP", score([ask(case["query"])["names"] for case in cases]))
+        for backend in options.backends:
+            async with running(backend, warm=catalog) as index:
+                rankings = [await index.search(catalog, case["query"], 5) for case in cases]
+            if fallback := next((ranking.fallback for ranking in rankings if ranking.fallback), None):
+                sys.exit(f"{backend} did not answer: {fallback}")
+            found = [[f"{entry.server}_{entry.tool.name}" for entry in ranking.entries] for ranking in rankings]
+            row(f"Recall@5, {name}, {backend}", score(found), least=marks.get(backend, marks["embeddings"]))
+
+
+async def tokens(options):
+    count = token_counter(options.data)
+    row("Tokens in tools/list, one small tool", count(tools_list(catalog_of({"shop": ORDINARY[:1]}))), most=400)
+    queries = [case["query"] for case in read_gzip(options.data / "retrieval/metatool-queries.jsonl.gz")[:100]]
+    for path in sorted(options.data.glob("catalogs/*.json.gz")) + sorted(options.data.glob("retrieval/*-catalog.*")):
+        name, servers = path.name.removesuffix(".json.gz"), servers_in(path)
+        catalog = catalog_of(servers)
+        catalogs = [catalog, catalog_of(copies(servers, 4)), *(catalog_of({s: t}) for s, t in servers.items())]
+        most = max(count(tools_list(each)) for each in catalogs)
+        row(f"Tokens in tools/list, {name}: whole, four times over, or any one server", most, most=700)
+        async with running("keyword") as index:
+            asked = queries + [entry.tool.name for entry in catalog][:: len(list(catalog)) // 500 + 1]
+            ours = [count((await finder(index, catalog).answer([query], 5, None)).text) for query in asked]
+        row(f"Tokens in five hits, {name}, most", max(ours), most=1500)
+        with fastmcp(servers) as ask:
+            row(f"Tokens in five hits, {name}, most, FastMCP", max(count(ask(q)["text"]) for q in asked[::5]))
+
+
+def copies(servers, times):
+    return {f"{name}{copy or ''}": tools for copy in range(times) for name, tools in servers.items()}
+
+
+async def timed(times, label, work):
+    start = time.perf_counter()
+    await work
+    times[label].append(time.perf_counter() - start)
+
+
+async def speed(options):
+    servers = servers_in(options.data / "catalogs/toucan.json.gz")
+    queries = [case["query"] for case in read_gzip(options.data / "retrieval/metatool-queries.jsonl.gz")[:200:2]]
+    catalog, larger = catalog_of(servers), catalog_of(copies(servers, 10))
+    for backend in options.backends:
+        times = defaultdict(list)
+        async with running(backend, warm=catalog) as index, running(backend, warm=larger) as larger_index:
+            with fastmcp(servers) as ask:
+                for query in queries:  # In turns, so that a busy machine slows all alike.
+                    await timed(times, "whole", finder(index, catalog).answer([query], 5, None))
+                    await timed(times, "ranking", index.search(catalog, query, 5))
+                    await timed(times, "larger", finder(larger_index, larger).answer([query], 5, None))
+                    theirs = ask(query)
+                    times["their whole"].append(theirs["whole"])
+                    times["their ranking"].append(theirs["ranking"])
+        ms = {label: median(values) * 1000 for label, values in times.items()}
+        row(f"A query over 5,155 tools, {backend}, ms", ms["whole"])
+        row("  as a share of FastMCP's", ms["whole"] / ms["their whole"], most=1)
+        row("  ranking alone, as a share of FastMCP's bare index", ms["ranking"] / ms["their ranking"])
+        row("  with ten times the tools, times as long", ms["larger"] / ms["whole"], most=10)
+
+    costs = [await index_costs(each) for each in (catalog, larger)]
+    row("Keyword index of 5,155 tools, processor seconds", costs[0][0])
+    row("  with ten times the tools, times as long", costs[1][0] / costs[0][0], most=10)
+    row("Keyword index of 5,155 tools, MB", costs[0][1] / 1e6)
+    row("  with ten times the tools, times as large", costs[1][1] / costs[0][1], most=10)
+
+
+async def index_costs(catalog):
+    """Time and memory apart, because tracing memory is slow."""
+
+    async def build():
+        words._terms_of.cache_clear()
+        async with running("keyword") as index:
+            await index.search(catalog, "weather", 5)
+
+    start = time.process_time()
+    await build()
+    seconds = time.process_time() - start
+    tracemalloc.start()
+    await build()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return seconds, peak
+
+
+async def restart(options):
+    """From launching `run` to its printing a search's result, with every cache warm."""
+    tools = flattened(servers_in(options.data / "catalogs/toucan.json.gz"))
+    for backend in options.backends:
+        with tempfile.TemporaryDirectory() as few, tempfile.TemporaryDirectory() as many:
+            configs, times = [], ([], [])
+            for lab, listed in ((Lab(Path(few)), tools[:10]), (Lab(Path(many)), tools)):
+                configs.append(lab.config({"lab": lab.server(listed)}, search={"backend": backend}))
+                subprocess.run([*COMMAND, "warm", "--config", configs[-1]], check=True, capture_output=True)
+            for _ in range(7):
+                for config, seconds in zip(configs, times, strict=True):
+                    command = [*COMMAND, "run", "-c", "search_tools('get data')[0].path", "--config", config]
+                    start = time.perf_counter()
+                    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+                        line = process.stdout.readline()
+                        seconds.append(time.perf_counter() - start)
+                        process.stdout.read()
+                    if not line.startswith("tools.lab."):
+                        sys.exit(f"The search failed: {line}")
+        row(f"Restart to first result, 10 tools, {backend}, seconds", median(times[0]))
+        row("  with 5,155 tools, times as long", median(times[1]) / median(times[0]), most=2)
+
+
+def main():
+    parts = {part.__name__: part for part in (recall, tokens, speed, restart)}
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.search", description=__doc__)
+    corpus = os.environ.get("MCP_CODEMODE_CORPUS")
+    parser.add_argument("--data", type=Path, default=corpus, required=not corpus, help="else MCP_CODEMODE_CORPUS")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--lines", choices=["odd", "even"], default="odd", help="which queries recall is measured on")
+    backends = ["keyword", "onnx", "sentence-transformers"]
+    parser.add_argument("--backends", nargs="+", choices=backends, default=backends[:2])
+    options = parser.parse_args()
+    logging.getLogger("mcp_codemode.catalog").setLevel(logging.ERROR)  # The catalogs repeat some names.
+    with tempfile.TemporaryDirectory() as state:
+        os.environ.update(MCP_CODEMODE_CACHE_DIR=str(CACHE), MCP_CODEMODE_STATE_DIR=state)
+        for name in options.only:
+            asyncio.run(parts[name](options))
+    sys.exit(f"Missed: {'; '.join(map(str.strip, missed))}" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
