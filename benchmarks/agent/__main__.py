@@ -89,7 +89,7 @@ def load(path: Path) -> Config:
 async def measure(options: argparse.Namespace, tasks: list[Task]) -> int:
     configs = {path: load(path) for path in {task.config for task in tasks}}
     # Given no key, the SDK would send OPENAI_API_KEY to whichever endpoint this is.
-    key = os.environ[options.api_key_env] if options.api_key_env else "none"
+    key = os.environ[options.api_key_env] if options.api_key_env else "no-key-given"
     attempts: list[Attempt] = []
     async with openai.AsyncOpenAI(base_url=options.base_url, api_key=key) as client:
         model = Model(client, options.model, options.request, options.max_turns)

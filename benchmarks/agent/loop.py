@@ -90,6 +90,10 @@ async def _ask(model: Model, tools: list[Json], record: Attempt) -> tuple[ChatCo
             tools=[{"type": "function", "function": tool} for tool in tools],
             extra_body=model.request,
         )
+    except openai.APIStatusError as error:
+        # The SDK's own message drops a cause that is not in OpenAI's shape. Some endpoints quote a refused key.
+        cause = error.response.text.replace(model.client.api_key, "[key]")[:500]
+        raise BenchmarkError(f"the endpoint answered {error.status_code}: {cause}") from None
     except (openai.APIError, json.JSONDecodeError) as error:
         raise BenchmarkError(f"the endpoint failed: {str(error)[:500]}") from None
     # The SDK hands over whatever came with a 200, without checking it.
