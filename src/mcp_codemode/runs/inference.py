@@ -91,7 +91,7 @@ def merge(a: Shape, b: Shape) -> Shape:
         return a
     fields, values = a.fields or b.fields, _either(a.values, b.values)
     if "object" in a.kinds and "object" in b.kinds:
-        fields = {key: _field(a.fields.get(key), b.fields.get(key)) for key in a.fields | b.fields}
+        fields = {key: _field(a, b, key) for key in a.fields | b.fields}
         if len(fields) > MAX_FIELDS or _keys_vary(a, b):
             values = replace(reduce(merge, fields.values(), values or Shape()), optional=False)
             fields = {}
@@ -103,8 +103,10 @@ def _either(a: Shape | None, b: Shape | None) -> Shape | None:
     return merge(a, b) if a and b else a or b
 
 
-def _field(a: Shape | None, b: Shape | None) -> Shape:
-    return merge(a, b) if a and b else replace(a or b or Shape(), optional=True)
+def _field(a: Shape, b: Shape, key: str) -> Shape:
+    # An object that lacks the field may have had it among the keys that were taken for data.
+    ours, theirs = (shape.fields.get(key) or replace(shape.values or Shape(), optional=True) for shape in (a, b))
+    return merge(ours, theirs)
 
 
 def _keys_vary(a: Shape, b: Shape) -> bool:

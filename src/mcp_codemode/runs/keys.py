@@ -16,32 +16,43 @@ _FIELD_WORDS = frozenset(
     width x y year
     """.split()  # noqa: SIM905
 )
-_SPELLED_LIKE_FIELD = re.compile(r"(?:@odata\.|[@$#_]{0,2})[^\W\d_][\w :()%-]{0,49}")
-_GENERATED = re.compile(
-    r"\d{4}|\d\D+\d+\D+\d|[ _:-]\d+$|^[A-Z]+\d\d|^(?=.*\d)[0-9a-f]{6,}$|(?:[a-z][A-Z]{1,3}[a-z]?){3}"
-    r"|^(?=.*\d)[A-Z\d]{6,}$|^[a-z]{2,5}_(?=.*[A-Z])(?=.*[a-z])[A-Za-z\d]{10,}$"
-)
+_MAX_CHARS = 64
+_SPELLED_LIKE_FIELD = re.compile(r"(?:@odata\.|[@$#_]{0,2})[^\W\d_][\w :()%-]*")
+_NUMBERED = re.compile(r"\d{4}|(?<!line)(?<!address)[ _:-]\d+$|^[A-Z]+\d\d|^(?=.*\d)(?:[0-9a-f]{6,}|[A-Z\d]{6,})$")
+_SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{4}", re.I)
 _MANY = 20
-
-
-@lru_cache(maxsize=4096)
-def _has_field_word(key: str) -> bool:
-    return re.sub(r".*(?:_|[a-z](?=[A-Z]))", "", key).lower() in _FIELD_WORDS
-
-
-@lru_cache(maxsize=4096)
-def _is_field_name(key: str) -> bool:
-    return bool(_SPELLED_LIKE_FIELD.fullmatch(key)) and not _GENERATED.search(key)
 
 
 def is_data(key: str) -> bool:
     """Whether a key is data by its spelling: an id, an address, a date, a path or a sentence."""
-    return len(key) > 60 or not _is_field_name(key)
+    return len(key) > _MAX_CHARS or not _is_field_name(key)
 
 
 def has_field_word(keys: Collection[str]) -> bool:
     """Whether any of these keys ends in a word that fields are commonly named with."""
-    return any(len(key) <= 60 and _has_field_word(key) and _is_field_name(key) for key in keys)
+    return any(not is_data(key) and _last_word(key) in _FIELD_WORDS for key in keys)
+
+
+@lru_cache(maxsize=4096)
+def _last_word(key: str) -> str:
+    return re.sub(r".*(?:_|[a-z](?=[A-Z]))", "", key).lower()
+
+
+@lru_cache(maxsize=4096)
+def _is_field_name(key: str) -> bool:
+    if not _SPELLED_LIKE_FIELD.fullmatch(key) or _NUMBERED.search(key) or key.count(" ") > 4:
+        return False
+    return not any(map(_is_random, re.findall(r"[A-Za-z\d]{8,}", key)))
+
+
+def _is_random(run: str) -> bool:
+    """Letters and digits that were drawn at random change case or kind far more often than words do."""
+    parts = _SYLLABLE.findall(run)
+    numbers = sum(part.isdigit() for part in parts)
+    if numbers > 1 or (len(parts) > 3 and len(run) < 2.8 * len(parts)):
+        return True
+    return numbers > 0 and len(parts) > 2 and any(map(_UNSPEAKABLE.search, parts))
 
 
 def is_keyed_by_data(members: dict[str, Any], *, repeated: bool) -> bool:

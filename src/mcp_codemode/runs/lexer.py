@@ -30,9 +30,10 @@ def pieces(text: str, comments: Comments = "real") -> Iterator[tuple[Kind, str]]
             start = end
 
 
-def code_only(text: str) -> str:
+def code_only(text: str, comments: Comments = "real") -> str:
     """The text with each string emptied, and without comments."""
-    return "".join(part if kind == "code" else "" if kind == "comment" else '""' for kind, part in pieces(text))
+    parts = pieces(text, comments)
+    return "".join(part if kind == "code" else "" if kind == "comment" else '""' for kind, part in parts)
 
 
 def _code(text: str, at: int, comment: re.Pattern[str], nesting: int) -> Iterator[tuple[Kind, int]]:

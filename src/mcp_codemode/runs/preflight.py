@@ -114,9 +114,9 @@ def _language_problems(script: Script, rebound: set[str]) -> Iterator[Problem]:
         line, column, message = script.mistake
         yield Problem(line, message + f"\n{_JAVASCRIPT}" * repair.is_javascript(script.code), column=column)
     elif names := _JAVASCRIPT_GLOBALS & _undefined(script, rebound):
-        for site in script.survey.exposed_sites(rebound):
-            if site.path[0] in names:
-                yield Problem(site.node.lineno, f"{site.path[0]!r} is not defined. {_JAVASCRIPT}")
+        used = [(site.node.lineno, site.path[0]) for site in script.survey.exposed_sites(rebound)]
+        for line, name in sorted(use for use in used if use[1] in names)[:1]:
+            yield Problem(line, f"{name!r} is not defined. {_JAVASCRIPT}")
 
 
 def _undefined(script: Script, rebound: set[str]) -> set[str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mcp_codemode import jsonio
 from mcp_codemode.runs.lexer import Comments, code_only, pieces
 
+_GLANCE_CHARS = 20_000
 _NEWLINE = r"(?:\r?\n|(?:\\r)?\\n)"
 _OPENING_FENCE = re.compile(
     rf"(?:\A|{_NEWLINE})[ \t]*+(?P<fence>`{{3,}}+|~{{3,}}+)"
@@ -16,7 +17,8 @@ _OPENING_FENCE = re.compile(
 _NOT_PROSE = re.compile(r"""[={}\[\]#]|\w\(|'''|\"\"\"|```|~~~|(?:^|\\n)[ \t]*+(?:import|from|await|return)\b""", re.M)
 _SWALLOWED_CODE = re.compile(r"\\n(?:import \w|from [\w.]+ import |await \w|[\w.]++\(|\w++ = )")
 _JAVASCRIPT = re.compile(
-    r"\b(?:const|let|var)[ \t]++(?:\w++[ \t]*+(?:=|of\b|:)|[{\[])|[\w)][ \t]*+=>[ \t]*+[{(\w]"
+    r"\b(?:const|let|var)[ \t]++(?:\w++[ \t]*+(?:=|of\b|:)|[{\[])"
+    r"|[(,=][ \t]*+(?:async )?(?:\w++|\([\w, {}]*+\))[ \t]*+=>"
     r"|\bconsole\.log\(|(?<!def )\bfunction\b[ \t]*+\w*+[ \t]*+\([\w, ]*+\)[ \t]*+\{"
 )
 
@@ -38,6 +40,11 @@ def readings(code: str) -> list[Reading]:
     return [reading.changed(_dedented(reading.code), "indentation") for reading in flat or [base]]
 
 
+def is_mangled(code: str) -> bool:
+    """Whether the code has something that no Python accepts: a backtick, a stray escape or an indented start."""
+    return bool(re.search(r"`|\\[^\r\n]|\A\ufeff|\A(?:[ \t]*+\r?\n)*+[ \t]++[^\s\\]", code_only(code[:_GLANCE_CHARS])))
+
+
 def swallows_code(code: str) -> bool:
     r"""Whether this is one line whose comment holds a literal `\n` with something after it."""
     if r"\n" not in code or "#" not in code or not _is_one_line(code):
@@ -52,14 +59,14 @@ def swallows_statement(code: str) -> bool:
 
 def unflattened(code: str) -> list[str]:
     r"""The ways to undo literal `\n` between statements. None, if there is no sign of any."""
-    outside = code_only(code)
+    outside = code_only(code, "flat" if _is_one_line(code) else "real")
     if '\\"' in outside and not re.search(r'(?<!\\)(?:\\\\)*+"', code):
         # Every quote is escaped: the script was encoded as a JSON string once too often, wholly or in part.
         texts = [_with_newlines(code.replace('\\"', '"'), "flat")]
         with suppress(ValueError):
             texts.insert(0, jsonio.clean(json.loads(f'"{code}"', strict=False)))
         return texts
-    if r"\n" not in outside and not swallows_code(code):
+    if r"\n" not in outside:
         return []
     return list(dict.fromkeys(_with_newlines(code, comments) for comments in ("flat", "quoting")))
 
@@ -70,7 +77,7 @@ def is_prose(text: str) -> bool:
 
 
 def is_javascript(code: str) -> bool:
-    return bool(_JAVASCRIPT.search(code_only(re.sub(r"(?m)^[ \t]*+//.*", "", code))))
+    return bool(_JAVASCRIPT.search(code_only(re.sub(r"(?m)^[ \t]*+//.*", "", code[:_GLANCE_CHARS]))))
 
 
 def _is_one_line(code: str) -> bool:
@@ -98,15 +105,16 @@ def _is_quoted(text: str) -> bool:
 
 
 def _with_newlines(code: str, comments: Comments) -> str:
-    breaks = {r"\r\n": "\n", r"\n": "\n"} if r"\r\n" in code_only(code) else {r"\n": "\n"}
+    line_break = r"\r\n" if r"\r\n" in code_only(code, comments) else r"\n"
+    escape = re.compile(rf"({re.escape(line_break)})|\\.")
+    continued = re.compile(rf"\A([fF]?(?:'''|\"\"\")\\){re.escape(line_break)}")
     parts = []
     for kind, part in pieces(code, comments):
         if kind == "code":
             part = part.replace(r"\r\n", "\n").replace(r"\n", "\n").replace(r"\t", "\t")
         elif kind == "long string":
-            part = re.sub(
-                r"\\r\\n|\\.", lambda escape: breaks.get(escape[0], escape[0].replace(r"\r\n", "\\r\n")), part
-            )
+            # Right after the opening quotes, a backslash is the idiom that joins lines, not an escaped backslash.
+            part = escape.sub(lambda found: "\n" if found[1] else found[0], continued.sub("\\1\n", part))
         parts.append(part)
     return "".join(parts)
 

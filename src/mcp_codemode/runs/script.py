@@ -1,6 +1,7 @@
 """From the text that the model sent to the script that it meant. Code that is valid as sent stays as it is."""
 
 import ast
+import asyncio
 from dataclasses import dataclass
 
 from codemode_sandbox import Sandbox
@@ -8,7 +9,7 @@ from mcp_codemode.runs import repair
 from mcp_codemode.runs.grammar import Mistake
 from mcp_codemode.runs.repair import Reading
 from mcp_codemode.runs.survey import Survey
-from mcp_codemode.runs.syntax import Verdict, accepted_here, judge
+from mcp_codemode.runs.syntax import MAX_LOCAL_CHARS, Verdict, accepted_here, judge
 
 ANY_NAME = "*"
 
@@ -40,33 +41,28 @@ async def prepare(code: str, sandbox: Sandbox) -> Script:
     verdict = accepted_here(code)
     if verdict and not repair.swallows_code(code):
         return _script(sent, verdict)
-    readings = [reading for reading in repair.readings(code) if reading != sent]
-    if not verdict:
-        verdict, *rest = await judge([code, *(reading.code for reading in readings)], sandbox)
-        if verdict.mistake:
-            return _best(readings or [sent], rest or [verdict])
-        if not repair.swallows_code(code):
-            return _script(sent, verdict)
+    found = await asyncio.to_thread(repair.readings, code) if len(code) > MAX_LOCAL_CHARS else repair.readings(code)
+    readings = [reading for reading in found if reading != sent]
+    if not verdict and not (readings and repair.is_mangled(code)):
+        (verdict,) = await judge([code], sandbox)
+    if verdict and not readings:
+        return _script(sent, verdict)
 
-    # Valid as sent, but perhaps only because a comment hides the rest of it.
+    verdicts = await judge([reading.code for reading in readings], sandbox)
+    index = 0 if verdicts[-1].mistake else len(verdicts) - 1  # The first valid one, or else the likeliest.
+    meant = _script(readings[index], verdicts[index])
+    if not verdict or verdict.mistake:
+        return meant
     as_sent = _script(sent, verdict)
-    if not readings:
-        return as_sent
-    meant = _best(readings, await judge([reading.code for reading in readings], sandbox))
-    return meant if _has_more_code(meant, as_sent) else as_sent
+    return meant if repair.swallows_code(code) and _has_more_code(meant, as_sent) else as_sent
 
 
 def _script(reading: Reading, verdict: Verdict) -> Script:
     return Script(reading.code, reading.repairs, verdict.tree, verdict.mistake, Survey(verdict.tree))
 
 
-def _best(readings: list[Reading], verdicts: list[Verdict]) -> Script:
-    """The first valid reading, or else the likeliest one with its error."""
-    index = 0 if verdicts[-1].mistake else len(verdicts) - 1
-    return _script(readings[index], verdicts[index])
-
-
 def _has_more_code(meant: Script, sent: Script) -> bool:
+    """Whether a line that is valid as sent is so only because its comment hides the rest of the script."""
     if repair.swallows_statement(sent.code):
         return True
     if meant.mistake or not meant.tree or not sent.tree:

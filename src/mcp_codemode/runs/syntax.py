@@ -43,7 +43,9 @@ def accepted_here(code: str) -> Verdict | None:
 
 
 async def judge(codes: Sequence[str], sandbox: Sandbox) -> list[Verdict]:
-    """The sandbox's verdict on each text, up to the first that has no mistake."""
+    """The verdict on each text, up to the first that has no mistake."""
+    if verdict := accepted_here(codes[0]):
+        return [verdict]
     reply = Reply(jsonio.dumps(codes))
     outcome = await sandbox.run(Job(_judge_script(), lambda *_: reply, Clock(JUDGE_SECONDS)))
     if outcome.failure or not outcome.value:
