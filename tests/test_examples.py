@@ -12,7 +12,7 @@ from tests.support import ROOT
 
 EXAMPLES = ROOT / "examples"
 EXPECTED = {
-    "refunds.py": r"(\w+ Cafe: \$\d+\.\d\d refunded, local time \d\d:\d\d\n?){3}",
+    "refunds.py": r"(\w+ Cafe: \$[\d,]+\.\d\d refunded, local time \d\d:\d\d\n?){3}",
     "partial_failure.py": r'\{"o1":"\w+","o9999":"missing","o3":"\w+"\}',
     "search_then_call.py": r"tools\.shop\.list_customers 8",
 }

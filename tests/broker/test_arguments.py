@@ -106,7 +106,8 @@ async def test_colliding_names_each_reach_their_own_tool_in_any_listing_order(ga
 
 
 async def test_servers_named_like_modules_hide_nothing(gateway):
-    code = "import time\n[tools.time.get_part(a=1), tools.json.get_part(a=2), tools.tools.get_part(a=3), json.dumps(time.gmtime(0)[0])]"
+    calls = "tools.time.get_part(a=1), tools.json.get_part(a=2), tools.tools.get_part(a=3)"
+    code = f"import time\n[{calls}, json.dumps(time.gmtime(0)[0])]"
     assert (await gateway.execute(code)).value == [{"a": 1}, {"a": 2}, {"a": 3}, "1970"]
 
 

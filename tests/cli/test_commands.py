@@ -16,7 +16,7 @@ def test_the_public_surface_is_deliberate():
 
 def test_run_takes_a_file_standard_input_or_code_and_exits_by_the_outcome(lab):
     (script := lab.folder / "script.py").write_text("print('é')", encoding="utf-16")
-    environment = {**os.environ, "MCP_CODEMODE_CONFIG": str(lab.config({}))}
+    environment = {**os.environ, "MCP_CODEMODE_CONFIG": str(lab.config())}
     runs = [cli("run", *args, input="2 + 2", env=environment) for args in ([script], ["-"], ["-c", "1 / 0"])]
     assert [(body(done.stdout.strip()).splitlines()[0], done.returncode, done.stderr) for done in runs] == [
         ("é", 0, ""),

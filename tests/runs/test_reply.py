@@ -10,7 +10,7 @@ from tests.lab import body
 from tests.support import until
 
 PNG = base64.b64encode(b"\x89PNG" + bytes(200_000)).decode()
-IMAGE = "{'type': 'image', 'mimeType': 'image/png', 'data': __import__('base64').b64encode(b'\\x89PNG' + bytes(200_000)).decode()}"
+IMAGE = "{'type': 'image', 'mimeType': 'image/png', 'data': b'\\x89PNG' + bytes(200_000)}"
 
 
 def reply(*texts):
@@ -111,7 +111,7 @@ async def test_a_script_that_cannot_work_sends_nothing(gateway, shared_lab, code
 
 
 async def test_a_wrong_key_shows_the_keys_that_were_there(gateway):
-    result = await gateway.execute(f"r = {reply('{' + chr(34) + 'hi' + 'ts' + chr(34) + ': [1]}')}\nr['items']")
+    result = await gateway.execute("r = tools.lab.echo(**{'hi' + 'ts': [1]})\nr['items']")
     assert "hits" in result.text.partition("KeyError")[2]
 
 
@@ -134,7 +134,8 @@ async def test_long_output_keeps_head_and_tail_and_recall_has_the_rest(gateway):
 async def test_a_failure_with_everything_oversized_still_has_all_its_parts(gateway):
     code = (
         "print('x' * 100_000)\n"
-        "for n in range(300):\n    try: call_tool('lab', 'n' * 90 + str(n), {'a': 'y' * 900})\n    except ToolError: pass\n"
+        "for n in range(300):\n    try: call_tool('lab', 'n' * 90 + str(n), {'a': 'y' * 900})\n"
+        "    except ToolError: pass\n"
         "tools.lab.write('kept')\nraise ValueError('z' * 50_000)"
     )
     text = (await gateway.execute(code)).text

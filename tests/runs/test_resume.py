@@ -42,7 +42,8 @@ async def test_a_write_that_differs_only_by_the_time_is_not_sent(lab, form):
 
 
 async def test_a_new_write_waits_for_the_replays_beside_it(lab):
-    chain = "async def chain():\n    for n in range(5):\n        await tools.lab.write(n)\n        await asyncio.sleep(0.01)\n"
+    chain = "async def chain():\n    for n in range(5):\n"
+    chain += "        await tools.lab.write(n)\n        await asyncio.sleep(0.01)\n"
     async with lab.gateway() as gateway:
         failed = await gateway.execute(chain + "await chain()\n1 / 0")
         resumed = await gateway.execute(

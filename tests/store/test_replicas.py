@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import psutil
@@ -26,9 +27,9 @@ async def test_a_run_that_failed_on_a_killed_replica_resumes_on_the_other(lab, r
             text = text.replace(f":{old};", f":{new};")
         (lab.folder / "nginx.conf").write_text(text)
         url = f"http://127.0.0.1:{port}/mcp"
-        with subprocess.Popen(
-            [program("nginx"), "-e", "stderr", "-p", lab.folder, "-c", lab.folder / "nginx.conf"]
-        ) as nginx:
+        command = [program("nginx"), "-e", "stderr", "-p", lab.folder, "-c", lab.folder / "nginx.conf"]
+        # Started by root, nginx switches to an account that this machine may not have.
+        with subprocess.Popen(command + ["-g", "user root;"] * (os.geteuid() == 0)) as nginx:
             try:
                 await until(lambda: accepts(port))
                 async with http_client(url, TOKEN) as client:

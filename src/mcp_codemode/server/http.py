@@ -40,6 +40,7 @@ class _App:
         self.adapter = Adapter(core, self._caller, shared=True)
         self.sessions = StreamableHTTPSessionManager(self.adapter.server, max_request_body_size=MAX_BODY_BYTES)
         self.open_posts = 0
+        self.stopped = False
         self._core = core
         self._guard = Guard(core.config.codemode.http, host)
 
@@ -67,6 +68,8 @@ class _App:
         if path == "/health":
             stopping = self.adapter.conversations.closing
             return JSONResponse({"status": "stopping" if stopping else "ok"}, 503 if stopping else 200)
+        if self.stopped:
+            return PlainTextResponse("The gateway is shutting down.", 503)
         return None if path in ("/mcp", "/mcp/") else PlainTextResponse("Not found. MCP is at /mcp.", 404)
 
 
@@ -96,6 +99,7 @@ async def serve(core: Core, host: str, port: int) -> None:
                 with anyio.move_on_after(FLUSH_SECONDS):
                     while app.open_posts:
                         await anyio.sleep(0.01)
+                app.stopped = True
             if server.started:
                 await server.shutdown([listener])
             tasks.cancel_scope.cancel()
