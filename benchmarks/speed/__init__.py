@@ -1,0 +1,1 @@
+"""How fast the gateway is: beside FastMCP and direct calls, and as the work grows."""
