@@ -67,7 +67,7 @@ def hint_for(error):
 def _await_hint(error, text):
     if any(sign in text for sign in _UNAWAITED) or isinstance(getattr(error, "obj", None), asyncio.Future):
         return _AWAIT
-    if "of type coroutine" in text:
+    if "of type coroutine" in text or (state.run.unsent and "Call" in text):
         return _AWAIT
     if "can't be awaited" in text or "can't be used in 'await'" in text:
         return "This is a value already, so drop this `await`. Only tool calls and async functions are awaited."

@@ -5,7 +5,7 @@ import sys
 import time
 import types
 
-from guest import channel, failures, forgotten, loop, script, sdk, state, values
+from guest import channel, failures, forgotten, loop, script, sdk, state, streams, values
 from guest.calls import Call
 from guest.limits import MAX_VALUE_BYTES, MB
 
@@ -36,9 +36,7 @@ def run(code, seed, servers, memory_mb):
         state.run.over = True
         ending = failures.line_for(error, memory_mb)
     _wind_down()
-    sys.__stdout__.flush()
-    sys.__stderr__.flush()
-    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+    streams.finish()
     return ending
 
 

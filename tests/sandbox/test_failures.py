@@ -99,6 +99,8 @@ async def test_a_hint_is_bounded_and_repeats_no_effect(run, host):
         ("for x in tools.shop.write(): pass", 2),
         ("if tools.shop.write(): pass", 2),
         ("json.dumps(tools.shop.write())", 2),
+        ("f'{tools.shop.write():>9}'", 2),
+        ("round(tools.shop.write())", 2),
         ("[tools.shop.write() for _ in range(3)]", 2),
         ("try:\n    tools.shop.write()['id']\nexcept Exception:\n    pass", 3),
         ("asyncio.gather(tools.shop.write())\nprint('done')", 2),

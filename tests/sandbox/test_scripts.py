@@ -142,6 +142,20 @@ async def test_logging_and_warnings_go_to_stderr(run):
     assert outcome == Outcome(stderr="ERROR:root:a\n<script>:3: UserWarning: b\n  warnings.warn('b')\n")
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding='utf-8')",
+        "sys.stdout = io.TextIOWrapper(sys.stdout.detach(), encoding='utf-8')",
+        "sys.stdout.reconfigure(encoding='utf-8')",
+        "sys.stdout.close()",
+    ],
+)
+async def test_printing_survives_a_script_that_rewraps_stdout(session, change):
+    assert await session(f"import io, sys\n{change}\nprint('é')") == Outcome("é\n")
+    assert await session("print(2)") == Outcome("2\n")
+
+
 async def test_nothing_carries_over_between_runs(run):
     for _ in range(3):
         outcome = await run("import math\nprint('x' in globals(), math.pi > 3)\nx = math.pi = 1")
