@@ -23,6 +23,7 @@ FENCE, FLAT, INDENT = "Markdown fence", r"literal \n", "indentation"
         ("```python\nprint(1)```", "print(1)", [FENCE]),
         ("```python print(1)```", "print(1)", [FENCE]),
         ("```print(1)```", "print(1)", [FENCE]),
+        ("```\nprint(1)  # a \\n b\n```", "print(1)  # a \\n b\n", [FENCE]),
         ("`print(1)`", "print(1)", [FENCE]),
         ("```python\nprint(1)", "print(1)", [FENCE]),
         ("print(1)\n```", "print(1)", [FENCE]),

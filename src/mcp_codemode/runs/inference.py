@@ -141,7 +141,16 @@ def _cut(shape: Shape, depth: int) -> Shape:
 
 
 def schema(shape: Shape) -> Json:
-    """The shape as JSON Schema."""
+    """The shape of a whole result, as JSON Schema."""
+    if "media" in shape.kinds and shape.kinds <= {"media", "null"}:
+        return {"type": ["string", "null"] if "null" in shape.kinds else "string", "format": "binary"}
+    return _schema(shape)
+
+
+def _schema(shape: Shape) -> Json:
+    if "media" in shape.kinds:
+        # Only as a whole result does the binary format mean a media object; elsewhere a stub would say `bytes`.
+        return {"description": "may be media, with .mime_type and .data"}
     kinds = shape.kinds - {"integer"} if "number" in shape.kinds else shape.kinds
     options = [_option(shape, kind) for kind in sorted(kinds, key=lambda kind: (kind == "null", kind))]
     return {"anyOf": options} if len(options) > 1 else options[0] if options else {}
@@ -149,15 +158,13 @@ def schema(shape: Shape) -> Json:
 
 def _option(shape: Shape, kind: str) -> Json:
     option: Json = {"type": kind}
-    if kind == "media":
-        return {"type": "string", "format": "binary"}
     if kind == "string" and shape.encoded:
-        return option | {"contentMediaType": "application/json", "contentSchema": schema(shape.encoded)}
+        return option | {"contentMediaType": "application/json", "contentSchema": _schema(shape.encoded)}
     if kind == "array" and shape.items:
-        option["items"] = schema(shape.items)
+        option["items"] = _schema(shape.items)
     if kind == "object" and shape.fields:
-        option["properties"] = {key: schema(field) for key, field in shape.fields.items()}
+        option["properties"] = {key: _schema(field) for key, field in shape.fields.items()}
         option["required"] = [key for key, field in shape.fields.items() if not field.optional]
     if kind == "object" and shape.values:
-        option["additionalProperties"] = schema(shape.values)
+        option["additionalProperties"] = _schema(shape.values)
     return option

@@ -36,8 +36,10 @@ def readings(code: str) -> list[Reading]:
     base = Reading(code).changed(code.removeprefix("\ufeff"), "byte order mark")
     base = base.changed(base.code.replace("\r\n", "\n"), "CRLF")
     base = base.changed(_unfenced(base.code), "Markdown fence")
-    flat = [base.changed(text, r"literal \n" if r"\n" in base.code else "escapes") for text in unflattened(base.code)]
-    return [reading.changed(_dedented(reading.code), "indentation") for reading in flat or [base]]
+    found = [base.changed(text, r"literal \n" if r"\n" in base.code else "escapes") for text in unflattened(base.code)]
+    if not found or not swallows_statement(base.code):
+        found.append(base)  # Its only `\n` may be part of a comment.
+    return [reading.changed(_dedented(reading.code), "indentation") for reading in found]
 
 
 def is_mangled(code: str) -> bool:
@@ -58,7 +60,7 @@ def swallows_statement(code: str) -> bool:
 
 
 def unflattened(code: str) -> list[str]:
-    r"""The ways to undo literal `\n` between statements. None, if there is no sign of any."""
+    r"""The ways to undo literal `\n` between statements. Empty, if there is no sign of any."""
     outside = code_only(code, "flat" if _is_one_line(code) else "real")
     if '\\"' in outside and not re.search(r'(?<!\\)(?:\\\\)*+"', code):
         # Every quote is escaped: the script was encoded as a JSON string once too often, wholly or in part.
