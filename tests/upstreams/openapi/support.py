@@ -151,6 +151,15 @@ def single(*parameters, path="/x", method="get", body=None, returns=None, schema
     return document({path: {method: operation}}, schemas, **more)
 
 
+def operations(document):
+    for path, item in document.get("paths", {}).items():
+        yield from (
+            (path, method)
+            for method in item
+            if method in ("get", "put", "post", "delete", "options", "head", "patch", "trace")
+        )
+
+
 def media(data_base64, mime_type=None):
     return {"$media": data_base64, "mimeType": mime_type}
 

@@ -148,6 +148,10 @@ async def test_a_body_with_a_file_picks_multipart_and_a_dict_is_no_xml(load, ser
     assert parts(server) == [("file", "file.png", "image/png", PNG_BYTES)]
     with pytest.raises(CallError, match="a body of type application/xml must be a str or bytes"):
         await api(body={}, content_type="application/xml")
+    with pytest.raises(CallError, match="or say with content_type what it is"):
+        await api(body="<a/>")
+    with pytest.raises(CallError, match="must be a dict or list, not text"):
+        await api(body="<a/>", content_type="application/json")
 
 
 async def test_swagger_form_data_is_the_body(load, server):

@@ -133,7 +133,7 @@ async def test_every_operation_gets_a_name_of_its_own(load):
 async def test_a_tool_has_its_methods_annotations_and_text_for_search(load):
     methods = ("get", "head", "put", "post", "patch", "delete")
     node = {"summary": "Find", "description": "More.", "tags": ["pets"], "requestBody": content(obj(tail=STRING))}
-    item = dict.fromkeys(methods, node) | {"parameters": [parameter("q", description="words")]}
+    item = dict.fromkeys(methods, node | {"parameters": [parameter("q", description="words")]})
     tools = (await load(document({"/x": item}))).upstream.listing.tools
     assert [[t.name for t in tools if getattr(t, mark)] for mark in ("read_only", "idempotent", "destructive")] == [
         ["get_x", "head_x"],
@@ -141,6 +141,12 @@ async def test_a_tool_has_its_methods_annotations_and_text_for_search(load):
         ["delete_x"],
     ]
     assert (tools[0].description, tools[0].parameter_text) == ("Find.\n\nGET /x\n\nMore.", "pets q words tail")
+
+
+async def test_search_text_leaves_out_what_most_operations_say(load):
+    node = {"get": {"parameters": [parameter("page", description="Page number")]}}
+    api = await load(document({f"/{n}": node for n in range(10)}))
+    assert {tool.parameter_text for tool in api.upstream.listing.tools} == {"page"}
 
 
 @pytest.mark.parametrize(

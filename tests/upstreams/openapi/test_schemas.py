@@ -40,6 +40,7 @@ async def admitted(api, *values):
         (STRING | {"enum": [1, True]}, ["1", "true"], ["2"]),
         ({"type": "array", "items": STRING, "enum": ["a"]}, [["a"]], [[1]]),
         (STRING | {"pattern": "/^a$/i", "maxLength": "1", "required": True}, ["Ab"], [1]),
+        ({"allOf": [ref("Text"), INTEGER]}, ["a", 1], [[]]),
         ({"type": "uuid"}, ["a", 1], []),
         ({"not": ref("Missing")}, ["a"], []),
         (obj(a=ref("Missing"), b=INTEGER), [{"a": [1]}], [{"b": "x"}]),
@@ -87,6 +88,7 @@ async def test_a_discriminated_field_shows_its_subtypes_and_their_fields_arrive(
 
 async def test_a_union_whose_alternatives_inherit_from_it_does_not_loop(load):
     api = await load(echo(obj(v=ref("Pet")), Pet=PET | {"oneOf": [ref("Cat"), ref("Dog")]}, Cat=CAT, Dog=DOG))
+    assert 'kind: str  # "Dog" here' in api.stub()
     good = [{"kind": "cat", "lives": 9}, {"kind": "dog", "bark": "woof"}]
     assert await admitted(api, *good, {"lives": 9}, {"kind": "cat", "lives": "nine"}) == good
 

@@ -114,7 +114,11 @@ SCRIPTS = {
     "[api.logo().mime_type, api.logo().data.hex(), api.version()]": ["image/png", "89504e47ff", "1.10"],
     "[api.remove_home(1)]": [None],
     "api.me()": ["ann", True],
-    'r = call_tool("api", "version", {}, raw=True)\n[r.status, r.headers["content-length"], r.value]': [200, "4", "1.10"],
+    'r = call_tool("api", "version", {}, raw=True)\n[r.status, r.headers["content-length"], r.value]': [
+        200,
+        "4",
+        "1.10",
+    ],
     "try: api.remove_home(2)\nexcept ToolError as e: return [e.status, e.body]": [404, {"detail": "no such home"}],
 }
 

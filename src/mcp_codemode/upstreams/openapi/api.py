@@ -9,7 +9,7 @@ from mcp_codemode.models import Call, Json, Listing, Result, Schemas, Tool
 from mcp_codemode.upstreams.openapi import request, response
 from mcp_codemode.upstreams.openapi.auth import Auth, Secrets, Token
 from mcp_codemode.upstreams.openapi.client import Client
-from mcp_codemode.upstreams.openapi.operations import Operation, find_operations, select
+from mcp_codemode.upstreams.openapi.operations import Operation, find_operations, select, telling_descriptions
 from mcp_codemode.upstreams.openapi.plans import Plan, make_plan, make_schemas
 from mcp_codemode.upstreams.openapi.schemas import Converter
 from mcp_codemode.upstreams.openapi.servers import Servers
@@ -31,12 +31,13 @@ class Api:
         operations = find_operations(spec, name)
         self._auth = Auth(spec, server, servers, client, secrets)
         self._auth.note_requirements(operation.node for operation in operations)
+        telling = telling_descriptions(operations)
         tools = []
         for operation in select(operations, server, name):
             try:
                 own = sequence(operation.node, "servers") or sequence(operation.item, "servers")
                 base_url = servers.of_operation(own) if own else servers.base
-                tools.append(self._tool(operation))
+                tools.append(self._tool(operation, telling))
                 self._operations[operation.name] = operation, base_url
             except Unusable as error:
                 logger.warning("%s: %s (%s) is skipped: %s", name, operation.name, operation.route, error)
@@ -46,13 +47,13 @@ class Api:
     def offers(self, tool: Tool) -> bool:
         return tool in self._tools
 
-    def _tool(self, operation: Operation) -> Tool:
+    def _tool(self, operation: Operation, telling: set[str]) -> Tool:
         read_only = operation.method in ("GET", "HEAD")
         return Tool(
             operation.name,
             operation.description,
             partial(self._schemas, operation.name),
-            operation.search_text(self._spec),
+            operation.search_text(self._spec, telling),
             read_only=read_only,
             idempotent=read_only or operation.method == "PUT",
             destructive=operation.method == "DELETE",

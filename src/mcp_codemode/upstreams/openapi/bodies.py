@@ -58,14 +58,19 @@ class Body:
     def encode(self, value: Any, media_type: str | None) -> tuple[str, bytes]:
         """The Content-Type and the bytes. Without `media_type`, the first type that suits the value is used."""
         chosen = next((t for t in self.types if t.media_type == media_type), None)
-        chosen = chosen or next((t for t in self.types if _suits(t, value)), self.types[0])
+        chosen = chosen or next((t for t in self.types if _suits(t, value)), None)
+        if chosen is None and isinstance(value, str) and len(self.types) > 1:
+            names = ", ".join(t.media_type for t in self.types)
+            raise CallError(f"Not sent: give body as a dict or list, or say with content_type what it is: {names}.")
+        chosen = chosen or self.types[0]
         if isinstance(value, dict) and chosen.kind == "multipart":
             return _multipart(chosen, value)
         if isinstance(value, dict) and chosen.kind == "form":
             fields = (pair for name, item in value.items() for pair in _fields(chosen, name, item))
             return chosen.media_type, "&".join(f"{quote_plus(name)}={item}" for name, item in fields).encode()
-        is_written = isinstance(value, str) and chosen.is_structured
-        if (chosen.kind == "json" and not is_written) or (_is_yaml(chosen.media_type) and not isinstance(value, str)):
+        if chosen.kind == "json" and chosen.is_structured and isinstance(value, str):
+            raise CallError(f"Not sent: a body of type {chosen.media_type} must be a dict or list, not text.")
+        if chosen.kind == "json" or (_is_yaml(chosen.media_type) and not isinstance(value, str)):
             return _concrete(chosen.media_type, "application/json"), jsonio.dumps(value)  # JSON is YAML too.
         if isinstance(value, dict | list) or chosen.kind == "multipart":
             wanted = "a dict" if chosen.kind in ("form", "multipart") else "a str or bytes"

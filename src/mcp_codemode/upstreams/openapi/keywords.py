@@ -51,9 +51,9 @@ def plain_keywords(node: Json) -> Json:
     for bound, flag in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if node.get(flag) is True and bound in schema:
             schema[flag] = schema.pop(bound)
-    if _REGEX_LITERAL.fullmatch(schema.get("pattern", "")):
+    if "pattern" in schema and _REGEX_LITERAL.fullmatch(schema["pattern"]):
         del schema["pattern"]
-    if values := _enum(sequence(node, "enum"), types):
+    if "enum" in node and (values := _enum(sequence(node, "enum"), types)):
         schema["enum"] = values
     return schema
 
@@ -75,6 +75,8 @@ def _types(node: Json) -> list[str]:
         return ["integer", "string"]
     if "type" not in node:
         return []
+    if isinstance(node["type"], str) and node["type"] in _TYPES:
+        return [node["type"]]
     declared = ["null" if name is None else str(name).lower() for name in sequence(node, "type") or [node["type"]]]
     return list(dict.fromkeys(declared)) if node["type"] and all(name in _TYPES for name in declared) else []
 

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import translate
@@ -21,6 +22,7 @@ _WORD = re.compile(r"\w+")
 _SEARCHED_CHARS = 100
 """Of a parameter's description. The rest is seldom about what the operation does."""
 _SEARCHED_FIELDS = 20
+_BOILERPLATE_USES = 10
 
 
 @dataclass(slots=True, eq=False)
@@ -65,15 +67,17 @@ class Operation:
         body = self.node.get("requestBody")
         return {} if body is None else spec.require(body, "its request body")
 
-    def search_text(self, spec: Spec) -> str:
+    def search_text(self, spec: Spec, telling: set[str]) -> str:
         """Its tags, parameters and the first of its body's fields. Raises `Unusable`."""
         words = [tag for tag in sequence(self.node, "tags") if isinstance(tag, str)]
         body = next(iter(mapping(self.request_body(spec), "content").values()), None)
         for parameter in self.parameters(spec):
             if parameter["in"] == "body":
                 body = parameter
-            else:
-                words += (parameter["name"], text(parameter, "description")[:_SEARCHED_CHARS])
+            elif parameter["in"] != "path":  # The description has the path already.
+                words.append(parameter["name"])
+                if (description := text(parameter, "description")) in telling:
+                    words.append(description[:_SEARCHED_CHARS])
         if body:
             words += list(mapping(spec.follow(mapping(body, "schema")), "properties"))[:_SEARCHED_FIELDS]
         return " ".join(words)
@@ -97,6 +101,12 @@ def find_operations(spec: Spec, upstream: str) -> list[Operation]:
             operation.name = name
             taken.add(name)
     return operations
+
+
+def telling_descriptions(operations: list[Operation]) -> set[str]:
+    """Those of parameters that few operations share. The rest, on paging say, would only bury the longest lists."""
+    uses = Counter(text(entry, "description") for o in operations for entry in sequence(o.node, "parameters"))
+    return {description for description, count in uses.items() if description and count < _BOILERPLATE_USES}
 
 
 def _walk(spec: Spec, upstream: str) -> Iterator[Operation]:

@@ -1,10 +1,13 @@
 """A file's bytes as JSON values. Whatever it holds, the time and memory that this takes are bounded."""
 
 import codecs
+import gc
 import gzip
 import io
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +21,7 @@ MAX_ALIASED_VALUES = 2_000_000
 
 _HTML = re.compile(rb"\s*<")
 _JSON = re.compile(rb"\s*[{\[]")
-_LOOSE_JSON_BYTES = 1024 * 1024
+_LARGE_BYTES = 1024 * 1024
 # YAML 1.2, which OpenAPI asks for. PyYAML's own loader follows 1.1, where `no` is false and `2024-01-01` is no string.
 _WORDS = {"": None, "~": None} | {
     spelling: value
@@ -51,15 +54,31 @@ def parse(data: bytes) -> Any:
     if not _JSON.match(data):
         return _yaml(data)
     try:
-        return jsonio.loads(data)
+        with _collector_paused() if len(data) > _LARGE_BYTES else nullcontext():
+            return jsonio.loads(data)
     except ValueError as error:
         broken = UpstreamError(f"is not valid JSON: {error}")
-    if len(data) > _LOOSE_JSON_BYTES:
+    if len(data) > _LARGE_BYTES:
         raise broken
     try:
         return _yaml(data)  # Its flow style starts like JSON.
     except UpstreamError:
         raise broken from None
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsed JSON has no cycles, yet looking for them takes half of the time, with the event loop held up."""
+    if not gc.isenabled() or gc.get_freeze_count():  # The application manages the collector itself.
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # With the next line, this moves the new objects to the oldest generation without visiting them.
+        gc.unfreeze()
+        gc.enable()
 
 
 @dataclass(slots=True)

@@ -95,7 +95,7 @@ def make_schemas(plan: Plan, spec: Spec, converter: Converter) -> Schemas:
     for success in _successes(plan.operation, spec):
         if success.schema is not None:
             schema, used = converter.convert(success.schema, is_request=False)
-            defs |= used
+            defs = defs | used if defs else used
         else:
             kinds: dict[Kind | None, Json] = {"text": {"type": "string"}, "binary": BINARY, None: {"type": "null"}}
             schema = kinds.get(success.kind, {})

@@ -20,6 +20,8 @@ MAX_DEPTH = 40
 
 _ONE_SCHEMA = ("items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else")
 _SCHEMA_TABLES = ("patternProperties", "dependentSchemas")
+_COMPOSING = ("properties", "required", "allOf", "oneOf", "anyOf")
+_NESTING = frozenset({*_ONE_SCHEMA, *_SCHEMA_TABLES, *_COMPOSING, "prefixItems"})
 
 
 @dataclass(eq=False)
@@ -44,6 +46,9 @@ class Converter:
         self._families = Families(spec)
         self._units: dict[tuple[int, bool, bool], _Unit] = {}
         self._names: set[str] = set()
+        self._defs: dict[tuple[_Unit, ...], Json] = {}
+        self._marked: dict[int, tuple[Json, list[tuple[str, str]]]] = {}
+        """By the identity of a table of properties, which is kept alive here, those that go one way."""
         self._lock = threading.Lock()
 
     def convert(self, node: Any, *, is_request: bool) -> tuple[Json, Json]:
@@ -51,13 +56,13 @@ class Converter:
         root = _Unit(node, is_request)
         with self._lock:
             self._settle(root)
-        reached = dict(root.uses)
-        pending = list(reached)
-        for unit in pending:
-            new = [used for used in unit.uses if used not in reached]
-            reached.update(dict.fromkeys(new))
-            pending += new
-        return root.schema or {}, {unit.name: unit.schema for unit in reached}
+        if (starts := tuple(root.uses)) not in self._defs:
+            pending, reached = list(starts), set(starts)
+            for unit in pending:
+                pending += [used for used in unit.uses if used not in reached]
+                reached.update(unit.uses)
+            self._defs[starts] = {unit.name: unit.schema for unit in pending}
+        return root.schema or {}, self._defs[starts]
 
     def _settle(self, start: _Unit) -> None:
         """Convert all that a unit reaches, and find which of it is one-way. A loop, as references run deep."""
@@ -128,13 +133,13 @@ class Converter:
     def _is_parent(self, node: Any) -> bool:
         return isinstance(node, dict) and bool(self._families.subtypes(node) or self._families.lists_its_heirs(node))
 
-    def _tagged(self, option: Json, subtype: Any, key: str, tags: list[str]) -> Json:
+    def _tagged(self, option: Json, subtype: Any, key: str, tags: list[str], *, is_certain: bool = True) -> Json:
         if not tags or option.keys() != {"$ref"} or self._families.states_tag(subtype, key):
             return option
         declared = (mapping(part, "properties").get(key) for part in self._spec.parts(subtype))
         if any(part.get("type", "string") != "string" for one in declared for part in self._spec.parts(one)):
             return option  # A mapping's keys are strings, even where the property is a number.
-        return option | {"properties": {key: {"enum": tags}}}
+        return option | {"properties": {key: {"enum": tags} if is_certain else {"description": f'"{tags[0]}" here'}}}
 
     def _schema(self, node: Any, unit: _Unit, depth: int, hidden: frozenset[str] = frozenset()) -> Json:
         """`hidden` holds the properties that the schemas around this one, for the same value, leave out."""
@@ -145,8 +150,13 @@ class Converter:
         schema = plain_keywords(node)
         if "$ref" in node:
             schema |= self._reference(node["$ref"], unit)
-        for key in _ONE_SCHEMA:
-            if isinstance(inner := node.get(key), dict):
+        if not _NESTING.isdisjoint(node):
+            self._add_nested(schema, node, unit, depth, hidden)
+        return or_null(schema) if _is_nullable(node) else schema
+
+    def _add_nested(self, schema: Json, node: Json, unit: _Unit, depth: int, hidden: frozenset[str]) -> None:
+        for key in filter(_ONE_SCHEMA.__contains__, node):
+            if isinstance(inner := node[key], dict):
                 schema[key] = self._schema(inner, unit, depth + 1)
             elif isinstance(inner, bool) and key in ("additionalProperties", "items"):
                 schema[key] = inner
@@ -157,23 +167,35 @@ class Converter:
                 schema[key] = {name: self._schema(inner, unit, depth + 1) for name, inner in table.items()}
         if positions := sequence(node, "prefixItems") or sequence(node, "items"):
             schema["prefixItems"] = [self._schema(inner, unit, depth + 1) for inner in positions]
-        if not node.keys().isdisjoint(("properties", "required", "allOf", "oneOf", "anyOf")):
+        if not node.keys().isdisjoint(_COMPOSING):
             hidden |= self._hidden(node, unit)
             schema |= self._members(node, unit, depth, hidden) | self._combinations(node, unit, depth, hidden)
             if schema.get("additionalProperties") is False and "allOf" in schema:
                 del schema["additionalProperties"]  # It would refuse the inherited keys.
-        return or_null(schema) if _is_nullable(node) else schema
+            if "allOf" in node and self._is_contradiction(node):
+                options = [*schema.pop("allOf", []), *([{"type": schema.pop("type")}] if "type" in schema else [])]
+                schema["anyOf"] = [*options, *schema.get("anyOf", [])]
+
+    def _is_contradiction(self, node: Json) -> bool:
+        """Whether `allOf` joins types that no value has at once, where its author must have meant a choice."""
+        types = {text(part, "type").replace("integer", "number") for part in self._spec.parts(node)}
+        return bool(sequence(node, "allOf")) and len(types - {""}) > 1
 
     def _hidden(self, node: Json, unit: _Unit) -> set[str]:
-        hidden = set()
+        hidden: set[str] = set()
         for part in self._spec.parts(node):
-            for name, declared in mapping(part, "properties").items():
-                for said in self._spec.parts(declared):
-                    if said.get("readOnly") is True or said.get("writeOnly") is True:
-                        unit.is_one_way = True
-                        if said.get("readOnly" if unit.is_request else "writeOnly") is True:
-                            hidden.add(name)
+            if properties := mapping(part, "properties"):
+                if id(properties) not in self._marked:
+                    self._marked[id(properties)] = properties, self._marks(properties)
+                for name, mark in self._marked[id(properties)][1]:
+                    unit.is_one_way = True
+                    if (mark == "readOnly") == unit.is_request:
+                        hidden.add(name)
         return hidden
+
+    def _marks(self, properties: Json) -> list[tuple[str, str]]:
+        parts = ((name, part) for name, declared in properties.items() for part in self._spec.parts(declared))
+        return [(name, mark) for name, part in parts for mark in ("readOnly", "writeOnly") if part.get(mark) is True]
 
     def _members(self, node: Json, unit: _Unit, depth: int, hidden: frozenset[str]) -> Json:
         schema: Json = {}
@@ -207,7 +229,10 @@ class Converter:
             for branch in listed:
                 subtype = self._spec.follow(branch)
                 tags = [tag for tag, reference in targets.items() if self._spec.target(reference) is subtype]
-                options.append(self._tagged(self._schema(branch, unit, depth + 1, hidden), subtype, key, tags))
+                # Without a mapping the tag should be the type's name, but too many APIs differ to insist on it.
+                implied = [text(branch, "$ref").rpartition("/")[2]] if key else []
+                option = self._schema(branch, unit, depth + 1, hidden)
+                options.append(self._tagged(option, subtype, key, tags or implied, is_certain=bool(tags)))
             unions.append({"anyOf": options})
         schema: Json = unions.pop() if unions else {}
         if conjuncts or unions:

@@ -86,6 +86,8 @@ class Spec:
 
     def parts(self, schema: Any) -> list[Json]:
         """Every schema that applies to a value of this one, through `$ref` and `allOf`, outermost first."""
+        if isinstance(schema, dict) and "$ref" not in schema and "allOf" not in schema:
+            return [schema]
         found: dict[int, Json] = {}
         pending = [schema]
         while pending:
