@@ -87,9 +87,10 @@ class Conversation:
         self.messages.append({"role": "assistant", "content": text})
 
     def has_shown(self, name: str) -> bool:
-        """Whether the tools' definitions or a result have given the model this name."""
+        """Whether the tools' definitions or a result have shown this name as a call or as a field."""
         read = [self.host.preamble, [message["content"] for message in self.messages if message["role"] == "tool"]]
-        return re.search(rf"(?<!\w){re.escape(name)}(?!\w)", compact(read).replace("\\n", " ")) is not None
+        text = compact(read).replace("\\n", " ").replace('\\"', "'")
+        return re.search(rf"(?<!\w){re.escape(name)}(\(|'?:)", text) is not None
 
     def cost(self, count: Count) -> Cost:
         context = preamble = sum(count(compact(part)) for part in self.host.preamble)

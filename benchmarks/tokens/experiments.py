@@ -31,7 +31,7 @@ CHAINS = Experiment(
 FAN_OUT = Experiment(
     "Fan-out",
     "One tool returns a three-field stock row; the question lists the products, and the task is to add up the units.",
-    "Patel et al.: fan-out of 7 to 100 crosses over near 26 calls",
+    "Patel et al. run 7 to 100, and cross over near 26 calls",
 )
 TINY = Experiment(
     "8 tiny results",
@@ -66,7 +66,8 @@ FLOODS = {
     ),
     5155: Experiment(
         "5,155 schemas",
-        "The same, among 5,151 of Toucan's tools, which one server lists.",
+        "The same, among 5,151 of Toucan's tools, which one server lists. At this size and the next, "
+        "the JSON figure is a count only: a model may well refuse so long a request.",
         "None at this size",
         needs_corpus=True,
     ),

@@ -50,7 +50,7 @@ async def measure(setup: Setup, tasks: Sequence[Task], count: Count) -> list[Cos
         async with connection as host:
             return [(await converse(host, task, solve)).cost(count) for task in tasks]
 
-    used = sorted({name.removeprefix("tools.") for task in tasks for name in task.needs if name.startswith("tools.")})
+    used = sorted({name for task in tasks for name in task.tools})
     plain = await costs(_upstreams(setup), by_calls)
     code = await costs(_gateway(setup, direct=[]), by_scripts)
     direct = await costs(_gateway(setup, direct=used), by_calls) if setup.try_direct else [None] * len(tasks)
@@ -79,11 +79,11 @@ async def by_calls(conversation: Conversation, task: Task) -> object:
 
 
 async def by_scripts(conversation: Conversation, task: Task) -> str:
-    lookups = iter(task.lookups)
-    while unseen := [name for name in task.needs if not conversation.has_shown(name)]:
-        if not (lookup := next(lookups, None)):
+    for names, discovery in [(task.tools, task.search), (task.fields, task.inspect)]:
+        if discovery and not all(map(conversation.has_shown, names)):
+            await conversation.turn((_EXECUTE, {"code": discovery}))
+        if unseen := [name for name in names if not conversation.has_shown(name)]:
             raise ExperimentError(f"The script for {task.question!r} uses {unseen}, which the model was never shown.")
-        await conversation.turn((_EXECUTE, {"code": lookup}))
     for script in task.scripts:
         [reply] = await conversation.turn((_EXECUTE, {"code": script}))
     return reply.rpartition("\n")[0].strip()

@@ -1,10 +1,19 @@
-"""The results as Markdown tables and as charts. Every sentence that states a finding is computed from them."""
+"""The results as Markdown tables and as charts."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from benchmarks.tokens.conversation import Cost
-from benchmarks.tokens.experiments import CHAIN_LENGTHS, CHAINS, FAN_OUT, FAN_OUT_WIDTHS, SINGLES, Experiment, Results
+from benchmarks.tokens.experiments import (
+    CHAIN_LENGTHS,
+    CHAINS,
+    ENDPOINTS,
+    FAN_OUT,
+    FAN_OUT_WIDTHS,
+    SINGLES,
+    Experiment,
+    Results,
+)
 from benchmarks.tokens.modes import Costs
 
 _METHOD = """\
@@ -20,6 +29,13 @@ These experiments use fixed scripts and no model, so they say nothing about accu
 - **`direct`** is the JSON calls again, through the gateway, with the task's tools listed beside `execute_code`.
 - Every mode makes its calls for real and must reach the fixture's right answer.
 - The fixtures are ours, and the published results come from other fixtures: compare direction and size, not digits."""
+
+_ADVICE = """\
+- List a tool under `direct` when the catalog is too large for the description to show it, and the model often calls
+  it once for a small result. That saves the discovery turn. Each one adds its schema to every turn of every task.
+- `direct` does not win back a small catalog's losses, since `execute_code` is still defined in every turn. For a few
+  tools with small results and few calls, connect the server to the host without the gateway.
+- Leave tools with large results, and those called in long chains or wide fan-outs, to scripts."""
 
 _COLUMNS = ["JSON calls", "Code mode", "Code mode costs", "`direct`"]
 _SHOWN = {CHAINS: {2, 3, 5, 10, 15, 20}, FAN_OUT: {1, 7, 10, 15, 20, 26, 50, 100}}
@@ -62,7 +78,11 @@ def _singles(results: Results) -> list[str]:
     skipped = ["skipped: needs `MCP_CODEMODE_CORPUS`", "", "", ""]
     rows = [[e.title, *(_cells(results[e][0]) if e in results else skipped), e.published] for e in SINGLES]
     fixtures = [f"- **{e.title}.** {e.fixture}{' Needs `MCP_CODEMODE_CORPUS`.' * e.needs_corpus}" for e in SINGLES]
-    return ["### Tasks", _table(["Experiment", *_COLUMNS, "Published"], rows), "\n".join(fixtures)]
+    parts = ["### Tasks", _table(["Experiment", *_COLUMNS, "Published"], rows), "\n".join(fixtures)]
+    if ENDPOINTS in results:
+        ours = results[ENDPOINTS][0].code.preamble
+        parts.append(f"Cloudflare's 1,000 tokens are definitions alone. Ours for {ENDPOINTS.title} are {ours:,}.")
+    return parts
 
 
 def _series(experiment: Experiment, costs: dict[int, Costs]) -> list[str]:
@@ -90,7 +110,7 @@ def _losses(results: Results) -> list[str]:
         if c.direct and c.code.total > min(c.json.total, c.direct.total)
     ]
     header = ["Case", "Code mode against JSON calls", "`direct` against JSON calls", "`direct` against code mode"]
-    return ["### Where a script is not the cheapest way", _table(header, rows)]
+    return ["### Where a script is not the cheapest way", _table(header, rows), _ADVICE]
 
 
 def _breakdown(results: Results) -> list[str]:

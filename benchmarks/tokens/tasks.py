@@ -19,16 +19,13 @@ class Task:
     """JSON calling. Independent calls share a turn, and the model's own arithmetic is free and never wrong."""
     scripts: tuple[str, ...]
     """Code mode, a turn each. The last one prints the answer."""
-    needs: tuple[str, ...]
-    """The tools and the result fields that the scripts name. The model must have been shown them first."""
-    lookups: tuple[str, ...] = ()
-    """Discovery scripts, run in order for as long as something that it needs is still unseen."""
-
-
-def _lookups(queries: list[str], paths: list[str]) -> tuple[str, ...]:
-    """Search as the guide says, then more widely, then ask for the full stubs."""
-    asked, named = (", ".join(map(json.dumps, texts)) for texts in (queries, paths))
-    return f"print(search_tools({asked}))", f"print(search_tools({asked}, limit=20))", f"print(describe_tool({named}))"
+    tools: tuple[str, ...]
+    fields: tuple[str, ...] = ()
+    """With `tools`, what the scripts name. The model must have been shown all of it first."""
+    search: str = ""
+    """The discovery script for when a tool is unseen."""
+    inspect: str = ""
+    """The discovery script for when a field of a result is still unseen."""
 
 
 def chain(length: int) -> Task:
@@ -50,7 +47,7 @@ for _ in range({length}):
 print(total)"""
     question = f"Follow {length} transfers, starting with {first}. What do their amounts add up to?"
     answer = str(sum(transfer["amount"] for transfer in transfers))
-    return Task(question, answer, by_calls, (script,), ("tools.ledger.get_transfer", "next_id", "amount"))
+    return Task(question, answer, by_calls, (script,), ("ledger.get_transfer",), ("next_id", "amount"))
 
 
 def fan_out(width: int) -> Task:
@@ -65,7 +62,7 @@ rows = await asyncio.gather(*(tools.stock.get_stock(sku=sku) for sku in skus))
 print(sum(row["units"] for row in rows))"""
     question = f"How many units do we hold in all of {', '.join(skus)}?"
     answer = str(sum(fixtures.STOCK[sku]["units"] for sku in skus))
-    return Task(question, answer, by_calls, (script,), ("tools.stock.get_stock", "units"))
+    return Task(question, answer, by_calls, (script,), ("stock.get_stock",), ("units",))
 
 
 def tiny_results() -> Task:
@@ -78,7 +75,7 @@ def tiny_results() -> Task:
 counts = await asyncio.gather(*(tools.bins.count_items(bin=name) for name in {json.dumps(bins)}))
 print(sum(counts))"""
     question = f"How many items are in bins {', '.join(bins)} together?"
-    return Task(question, str(sum(fixtures.BINS.values())), by_calls, (script,), ("tools.bins.count_items",))
+    return Task(question, str(sum(fixtures.BINS.values())), by_calls, (script,), ("bins.count_items",))
 
 
 def order_rows() -> Task:
@@ -94,12 +91,14 @@ lists = await asyncio.gather(*(tools.shop.list_orders(customer_id=c) for c in cu
 print(sum(o["total_cents"] for orders in lists for o in orders if o["status"] == "refunded"))"""
     question = f"How many cents were refunded to customers {', '.join(customers)} in all?"
     answer = str(sum(order.total_cents for order in shop.ORDERS.values() if order.status == "refunded"))
-    needs = ("tools.shop.list_orders", "total_cents", "status")
-    return Task(question, answer, by_calls, (script,), needs, ('print(describe_tool("shop.list_orders"))',))
+    inspect = 'print(describe_tool("shop.list_orders"))'
+    return Task(
+        question, answer, by_calls, (script,), ("shop.list_orders",), ("total_cents", "status"), inspect=inspect
+    )
 
 
 def untyped_order_rows() -> Task:
-    return replace(order_rows(), lookups=('print((await tools.shop.list_orders(customer_id="c1"))[:2])',))
+    return replace(order_rows(), inspect='print((await tools.shop.list_orders(customer_id="c1"))[:2])')
 
 
 def one_call() -> Task:
@@ -108,9 +107,16 @@ def one_call() -> Task:
         return order["status"]
 
     script = 'order = await tools.shop.get_order(order_id="o17")\nprint(order["status"])'
-    lookups = _lookups(["get an order by id"], ["shop.get_order"])
-    needs = ("tools.shop.get_order", "status")
-    return Task("What is the status of order o17?", shop.ORDERS["o17"].status, by_calls, (script,), needs, lookups)
+    return Task(
+        "What is the status of order o17?",
+        shop.ORDERS["o17"].status,
+        by_calls,
+        (script,),
+        tools=("shop.get_order",),
+        fields=("status",),
+        search='print(search_tools("get an order by id"))',
+        inspect='print(describe_tool("shop.get_order"))',
+    )
 
 
 def reading() -> Task:
@@ -123,7 +129,7 @@ def reading() -> Task:
 
     scripts = tuple(f'print(await tools.pages.read_page(name="{name}"))' for name in fixtures.PAGES)
     question = "My teapot arrived in pieces. Starting from the page home, find the rule and quote it."
-    return Task(question, fixtures.PAGES["damage"], by_calls, scripts, ("tools.pages.read_page",))
+    return Task(question, fixtures.PAGES["damage"], by_calls, scripts, ("pages.read_page",))
 
 
 def move_document(text: str) -> Task:
@@ -137,8 +143,8 @@ notes = await tools.drive.get_document(document_id="meeting")
 receipt = await tools.crm.update_record(record_id="lead-7", notes=notes)
 print(receipt["checksum"])"""
     question = "Copy the document meeting into the notes of record lead-7, and give me the checksum."
-    needs = ("tools.drive.get_document", "tools.crm.update_record", "checksum")
-    return Task(question, fixtures.checksum(text), by_calls, (script,), needs)
+    tools = ("drive.get_document", "crm.update_record")
+    return Task(question, fixtures.checksum(text), by_calls, (script,), tools, ("checksum",))
 
 
 def colleagues() -> Task:
@@ -151,8 +157,13 @@ def colleagues() -> Task:
 manager = await tools.graph.users_GetManager(user_id="ada")
 reports = await tools.graph.users_ListDirectReports(user_id=manager["id"])
 print(len(reports["value"]))"""
-    paths = ["graph.users_GetManager", "graph.users_ListDirectReports"]
-    lookups = _lookups(["get a user's manager", "list a user's direct reports"], paths)
-    answer = str(len(fixtures.GRAPH["/users/grace/directReports"]["value"]))
-    needs = (*(f"tools.{path}" for path in paths), "id", "value")
-    return Task("How many people report to the manager of user ada?", answer, by_calls, (script,), needs, lookups)
+    return Task(
+        "How many people report to the manager of user ada?",
+        str(len(fixtures.GRAPH["/users/grace/directReports"]["value"])),
+        by_calls,
+        (script,),
+        tools=("graph.users_GetManager", "graph.users_ListDirectReports"),
+        fields=("id", "value"),
+        search="""print(search_tools("get a user's manager", "list a user's direct reports"))""",
+        inspect='print(describe_tool("graph.users_GetManager", "graph.users_ListDirectReports"))',
+    )

@@ -9,6 +9,8 @@ from benchmarks.tokens.conversation import Conversation, Cost, ExperimentError, 
 from benchmarks.tokens.experiments import CHAIN_LENGTHS, CHAINS, FAN_OUT, FAN_OUT_WIDTHS, TINY
 from benchmarks.tokens.modes import Costs, Setup, upstream
 
+SEARCHING = replace(tasks.tiny_results(), answer="7", scripts=("7",), tools=("a.find",), fields=("size",))
+
 
 @pytest.fixture(scope="module")
 async def host():
@@ -76,13 +78,20 @@ async def test_a_wrong_answer_or_a_failed_call_gives_no_figure(host):
         await Conversation(host, "?").turn(("count_items", {"bin": "nowhere"}))
 
 
-async def test_discovery_is_paid_for_until_the_model_has_seen_every_name(host):
-    lookups = ("tools.a.find_all", "tools.a.find", "not needed")
-    task = replace(tasks.tiny_results(), answer="7", scripts=("7",), needs=("tools.a.find",), lookups=lookups)
+@pytest.mark.parametrize(
+    ("search", "turns"), [("tools.a.find() -> Row", 3), ("tools.a.find(key=size)", 3), ("tools.a.find() size: int", 2)]
+)
+async def test_discovery_is_paid_for_until_the_model_has_seen_every_name(host, search, turns):
+    task = replace(SEARCHING, search=search, inspect='Row = {"size": int}')
     messages = (await modes.converse(host, task, modes.by_scripts)).messages
-    assert [m["calls"][0]["arguments"]["code"] for m in messages if "calls" in m] == [*lookups[:2], "7"]
-    with pytest.raises(ExperimentError, match="never shown"):
-        await modes.converse(host, replace(task, lookups=lookups[:1]), modes.by_scripts)
+    scripts = [message["calls"][0]["arguments"]["code"] for message in messages if "calls" in message]
+    assert scripts == [*[search, task.inspect][: turns - 1], "7"]
+
+
+@pytest.mark.parametrize(("search", "unseen"), [("tools.a.find_all()", "a.find"), ("tools.a.find()", "size")])
+async def test_a_script_may_not_use_what_the_model_never_saw(host, search, unseen):
+    with pytest.raises(ExperimentError, match=rf"uses \['{unseen}'\], which the model was never shown"):
+        await modes.converse(host, replace(SEARCHING, search=search), modes.by_scripts)
 
 
 @pytest.mark.parametrize(("code", "expected"), [([9, 9, 9], 1), ([11, 9, 9], 2), ([9, 10, 9], 3), ([9, 9, 11], None)])
