@@ -17,6 +17,8 @@ HEADER = struct.Struct("<cI")
 
 # From the guest, relayed by the worker. Only WAIT is answered, and exactly once.
 STDOUT, STDERR, NOTE, WAIT, DONE = b"o", b"e", b"n", b"w", b"d"
+# From the guest, when it has too little memory left even to describe its failure.
+EXHAUSTED = b"!"
 # From the worker itself.
 READY, UNCOMPILED, FAULT = b"R", b"U", b"F"
 # From the gateway. After a SESSION_JOB the instance is kept.

@@ -160,7 +160,7 @@ class _Worker:
         elif kind in (wire.NOTE, wire.STDERR):
             self._gateway.send(kind, body)
         else:
-            self._fail("the script sent a frame of no known kind")
+            self._fail("memory" if kind == wire.EXHAUSTED else "the script sent a frame of no known kind")
         return b""
 
     def _next_job(self, ending: bytes) -> bytes | None:

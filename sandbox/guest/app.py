@@ -39,8 +39,11 @@ class WitWorld(wit_world.WitWorld):
         if rehearse:
             _rehearse()
         ending = ""
-        while True:
-            ending = runner.run(*channel.next_job(ending))
+        try:
+            while True:
+                ending = runner.run(*channel.next_job(ending))
+        except MemoryError:
+            channel.exchange("!")
 
 
 def _bake():
@@ -56,6 +59,8 @@ def _bake():
         _rehearse()
     gc.collect()
     heap.list_objects()
+    # After the listing, since an immortal object cannot be given up.
+    runner.reserve.append(bytes(2**19))
     heap.fill_gaps()
     for _ in range(4):
         _rehearse()

@@ -13,7 +13,7 @@ from guest.limits import MAX_VALUE_BYTES, MB
 _CLEANUP_TURNS = 20
 _main = types.ModuleType("__main__")
 # Given up when memory runs out, so that there is room to say so.
-_reserve = [bytes(MB // 2)]
+reserve = []
 
 
 def forget():
@@ -32,7 +32,7 @@ def run(code, seed, servers, memory_mb):
         ending = _ending(values.clean(code), vars(_main))
     except BaseException as error:
         if isinstance(error, MemoryError):
-            _reserve.clear()
+            reserve.clear()
         state.run.over = True
         ending = failures.line_for(error, memory_mb)
     _wind_down()

@@ -72,6 +72,15 @@ async def test_a_limit_is_named_and_the_next_run_works(small, host, code, kind, 
     assert (await small.run(host.job("2 + 2"))).value == "4"
 
 
+async def test_memory_used_to_the_last_byte_names_the_limit_every_time(small, host):
+    interpreter = await small.interpreter()
+    first = (await interpreter.run(host.job("x = None\nwhile True: x = (x, 0)"))).failure
+    second = (await interpreter.run(host.job("while True: x = (x, 0)"))).failure
+    interpreter.close()
+    assert (first.kind, second.kind) == ("memory", "memory")
+    assert "limits.memoryMb" in second.message
+
+
 @pytest.mark.parametrize("size", [12 * MB, 40 * MB])
 async def test_a_result_that_does_not_fit_names_the_memory_limit(small, host, size):
     host.results["big"] = reply("x" * size)
