@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from pathlib import Path
 
+import anyio
 import psutil
 import pytest
 
@@ -76,9 +77,12 @@ async def best(index, query, catalog=CATALOG):
     return next((entry.tool.name for entry in ranking.entries), None)
 
 
-async def test_the_model_starts_for_the_first_search_and_finds_by_meaning(model_folder):
+async def test_the_model_starts_for_the_first_search_and_finds_by_meaning(model_folder, monkeypatch):
+    monkeypatch.setattr(embeddings, "START_SECONDS", 0)
     async with running("auto") as index:
         index.update(CATALOG)
+        await anyio.wait_all_tasks_blocked()
+        assert workers() == []
         assert index.status == "keyword and onnx (Xenova/all-MiniLM-L6-v2); the model is not loaded yet"
         assert {query: await best(index, query) for query in MEANINGS} == MEANINGS
         assert await best(index, "send_email about the weather forecast for a city") == "send_email"
@@ -120,6 +124,11 @@ async def test_a_damaged_vector_cache_is_rebuilt_and_a_killed_model_comes_back(m
         assert await best(index, "will it rain tomorrow") == "get_forecast"
         assert index.status.endswith("5 embedded, 0 from the cache")
         assert path.read_bytes().startswith(b"SQLite")
+
+
+async def test_a_missing_folder_is_named(tmp_path):
+    async with running("onnx", str(tmp_path / "gone"), warm=CATALOG) as index:
+        assert index.status == f"keyword only: the embedding model {tmp_path / 'gone'} failed: there is no such folder"
 
 
 async def test_keywords_answer_and_say_so_while_the_model_is_slow_and_after_it_fails(hub, tmp_path):

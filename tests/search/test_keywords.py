@@ -89,6 +89,17 @@ async def test_a_plain_word_in_a_sentence_is_not_taken_for_a_name():
     assert await found("search and fetch", catalog, 2) == ["web.search", "web.fetch"]
 
 
+async def test_the_name_that_the_query_covers_best_wins_a_close_call():
+    tools = [tool("reactions_create_for_issue_comment", "React to an issue comment."), tool("issues_create_comment")]
+    catalog = catalog_of({"hub": [*tools, *ORDINARY]})
+    assert await found("create an issue comment", catalog, 1) == ["hub.issues_create_comment"]
+
+
+async def test_a_rare_prefix_does_not_beat_the_word_itself():
+    catalog = catalog_of({"x": [tool("clone_repo"), *(tool(f"report_{n}") for n in range(50))]})
+    assert await found("reports", catalog, 1) == ["x.report_0"]
+
+
 async def test_a_name_that_many_servers_use_does_not_crowd_out_another():
     catalog = catalog_of({**{f"s{n}": [tool("read_file")] for n in range(9)}, "disk": [tool("move_file")]})
     assert await found("read_file move_file", catalog, 2) == ["s0.read_file", "disk.move_file"]

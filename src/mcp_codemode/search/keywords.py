@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import heapq
 import math
 import re
 import time
@@ -11,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from mcp_codemode.search.words import STOP_WORDS, folded, terms
+from mcp_codemode.search.words import STOP_WORDS, folded, spaced, terms
 
 if TYPE_CHECKING:
     from mcp_codemode.catalog import Entry
@@ -23,6 +24,8 @@ NUMBER_WEIGHT = 0.4
 """A number in a query is more often an argument than part of a tool's name."""
 PREFIX_LETTERS, PREFIX_WEIGHT = 4, 0.4
 """Lets `repo` find `repository`, and the reverse."""
+LEADERS, NAME_BONUS = 30, 0.15
+"""Of the leaders, a tool gains by the share of its name that the query covers: `send_mail` beats `send_mail_draft`."""
 FIELD_CHARS = 4000
 """How much of each field is read, so that no one tool holds up the event loop."""
 SLICE_SECONDS = 0.002
@@ -87,7 +90,8 @@ class KeywordView:
     def scores(self, query: str) -> dict[int, float]:
         """The score of every tool that shares a term with the query."""
         scores: dict[int, float] = {}
-        for term in dict.fromkeys(terms(query)):
+        wanted = dict.fromkeys(terms(query))
+        for term in wanted:
             exact, rarity = self._term_scores(term, NUMBER_WEIGHT if term.isdigit() else 1, math.inf)
             best: dict[int, float] = {}
             for other in self._index.by_prefix.get(term[:PREFIX_LETTERS], ()):
@@ -96,6 +100,9 @@ class KeywordView:
                     best |= self._term_scores(other, PREFIX_WEIGHT, rarity)[0]
             for position, score in (best | exact if best else exact).items():
                 scores[position] = scores.get(position, 0) + score
+        for position in heapq.nlargest(LEADERS, scores, key=scores.__getitem__):
+            if name := set(terms(spaced(self.entries[position].tool.name[:FIELD_CHARS]))):
+                scores[position] *= 1 + NAME_BONUS * (len(name & wanted.keys()) / len(name)) ** 2
         return scores
 
     def _term_scores(self, term: str, weight: float, max_rarity: float) -> tuple[dict[int, float], float]:

@@ -31,6 +31,8 @@ class Worker:
 
     def load(self, download: bool) -> bool:
         """Load the model, or say that it must be downloaded first."""
+        if os.path.isabs(self._model) and not os.path.isdir(self._model):
+            raise FileNotFoundError("there is no such folder")
         try:
             self._encoder = ENCODERS[self._backend](self._model, download)
         except Exception as error:
