@@ -95,7 +95,7 @@ def misdirected(catalog: Catalog, name: str, arguments: Json) -> str:
         listed = ", ".join(f"{names[k]}={v!r}" for k, v in arguments.items()) if plain else f"**{arguments!r}"
         script = f"await {entry.path}({listed if len(listed) <= 2000 else '...'})"
     elif name in ("search_tools", "describe_tool"):
-        given = next(iter(arguments.values()), [])
+        given: object = next(iter(arguments.values()), [])
         words = [repr(str(word)[:200]) for word in (given[:5] if isinstance(given, list) else [given])]
         script = f"print({name}({', '.join(words)}))"
     else:

@@ -149,10 +149,10 @@ async def test_keywords_answer_and_say_so_while_the_model_is_slow_and_after_it_f
 async def test_a_large_catalog_starts_the_model_at_low_priority_and_it_dies_with_the_gateway(hub, tmp_path):
     lab = Lab(tmp_path)
     servers = {"big": lab.server([tool(f"t{n}") for n in range(50)])}
-    command = [*COMMAND, "run", "-c", "await asyncio.sleep(50)", "--config"]
-    with subprocess.Popen([*command, lab.config(servers, search={"backend": "onnx", "model": "a/b"})]) as gateway:
+    config = lab.config(servers, search={"backend": "onnx", "model": "a/b"}, limits={"runSeconds": 200})
+    with subprocess.Popen([*COMMAND, "run", "-c", "await asyncio.sleep(190)", "--config", config]) as gateway:
         try:
-            await until(lambda: hub.requests)
+            await until(lambda: hub.requests, 150)  # On a busy machine, low priority means slow.
             (worker,) = workers(gateway.pid)
             if sys.platform == "linux":
                 assert max(os.getpriority(os.PRIO_PROCESS, t.id) for t in worker.threads()) == min(os.nice(0) + 10, 19)
