@@ -95,6 +95,8 @@ class Lane:
         if "was lost (" in text:
             self._counts["sessions lost"] += 1
             self._kept = []
+            if text.startswith("Not run"):  # The loss may date from long ago, and is told once.
+                return await self._in_session(script)
         if ok:
             self._kept += script.answer
             assert json.loads(body(text)) == self._kept
