@@ -91,10 +91,10 @@ async def test_without_base_url_the_specs_own_server_is_used(load, server):
     await (await load(single(servers=[{"url": "http://127.0.0.1:{port}/{v}", "variables": variables}]), baseUrl=None))()
     swagger = {"swagger": "2.0", "basePath": "/base", "paths": single()["paths"]}
     await (await load(swagger | {"host": server.url.removeprefix("http://"), "schemes": ["http"]}, baseUrl=None))()
-    for spec in (swagger, single(servers=[{"url": "api"}])):
-        server.routes["/docs/spec"] = reply(spec)
-        await (await load(f"{server.url}/docs/spec", baseUrl=None))()
-    assert [target for target in server.targets if target != "/docs/spec"] == [
+    for path, spec in {"/docs/2": swagger, "/docs/3": single(servers=[{"url": "api"}])}.items():
+        server.routes[path] = reply(spec)
+        await (await load(server.url + path, baseUrl=None))()
+    assert [target for target in server.targets if target.endswith("/x")] == [
         "/v2/x",
         "/base/x",
         "/base/x",
@@ -232,6 +232,7 @@ async def test_the_last_good_copy_serves_while_the_url_is_down_but_not_other_cre
     server.routes["/spec"] = [reply(single()), reply(status=503)]
     await load(f"{server.url}/spec")
     api = await load(f"{server.url}/spec")
+    await until(lambda: api.upstream.status.state == "failed")
     assert api.upstream.status.cause.endswith("HTTP 503; its last good copy is in use")
     assert await api() == {}
     assert (await load(f"{server.url}/spec", headers={"X-Key": "another"})).upstream.listing is None
