@@ -54,6 +54,9 @@ def hub(model_folder, monkeypatch):
 
         do_GET = do_HEAD
 
+        def log_message(self, *_):
+            pass
+
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.answering = [], threading.Event()
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
