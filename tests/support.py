@@ -9,6 +9,7 @@ import sysconfig
 from pathlib import Path
 
 import anyio
+import psutil
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -37,6 +38,13 @@ def free_port():
 def accepts(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 async def until(condition, seconds=30):

@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 # With two, one makes its next instance while the other runs.
 _WARM_WORKERS = 2
 _RETIRE_SECONDS = 5.0
+# A worker starts in a fraction of a second, and in several seconds on a machine that is overloaded.
+_START_SECONDS = 20.0
 # Starting a worker costs as much as dozens of short runs, so a run this young is worth waiting for...
 _YOUNG_SECONDS = 0.1
 # ...unless it has been blocked this long, which leaves a processor free.
@@ -143,7 +145,13 @@ class Sandbox:
             image = [str(self._folder), image_version(), self._mode]
             worker = Worker([*image, str(self._memory_mb), "verify" if verify else ""], self._on_end)
             self._workers.add(worker)
-            kind, cause = await worker.greeting()
+            hung = asyncio.get_running_loop().call_later(
+                _START_SECONDS, worker.fail, "its worker did not start in time"
+            )
+            try:
+                kind, cause = await worker.greeting()
+            finally:
+                hung.cancel()
             if kind == wire.READY and worker.alive:
                 return worker
             worker.kill()
@@ -207,7 +215,11 @@ class Sandbox:
 
     async def _add_worker(self) -> None:
         try:
-            worker = await self._start(verify=False)
+            try:
+                worker = await self._start(verify=False)
+            except _SelfTestFailed:
+                # The first worker passed, so this one was probably killed, or its file damaged.
+                worker = await self._start(verify=True)
         except SandboxError as error:
             logger.warning("%s", error)
             self._refuse_waiters(error)

@@ -53,6 +53,8 @@ class Core:
         self._services = Services(settings, self.catalog, broker, self.sandbox, self.store, self.masker, self.index)
         self._callers: dict[str, Caller] = {}
         self._listing_deadline: float | None = None
+        self.closing = asyncio.Event()
+        """Once set, no further run starts."""
         self._stop = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
@@ -110,10 +112,11 @@ class Core:
         if name not in self._callers:
             settings = self.config.codemode
             policy = None if token_name is None else settings.http.callers[token_name].policy
+            bounds = (settings.http.max_runs, settings.http.max_queued) if shared else (LOCAL_RUNS, LOCAL_QUEUE)
             self._callers[name] = Caller(
                 name,
                 Rules(settings.policy, policy),
-                Turns(settings.http.max_runs, settings.http.max_queued) if shared else Turns(LOCAL_RUNS, LOCAL_QUEUE),
+                Turns(*bounds, self.closing),
                 Sessions(self.sandbox, self.store, name),
                 Shapes(self.store, name),
             )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -134,7 +134,7 @@ class _Page:
             "rows": rows,
             "remarks": remarks,
             "result": self._spell(result),
-            "comment": _comment(_OBSERVED * f.observed, _MEDIA * (MEDIA in options(result))),
+            "comment": _comment(_OBSERVED * f.observed, _MEDIA * (MEDIA in options(result)), _encoded(f)),
             "docstring": prose and docstring(prose),
         }
         types = self._definitions()
@@ -221,6 +221,15 @@ class _Page:
         kind = f"more ({required} required)" if required else "more optional"
         listed = ", ".join(named + [CUT] * (len(named) < hidden))
         return rows, f"{CUT}{hidden} {kind}: {listed}" if named else f"{CUT}{hidden} {kind}"
+
+
+def _encoded(f: Function) -> str:
+    """What is inside a result that is a string of JSON."""
+    schema = f.output_schema.get("contentSchema") if isinstance(f.output_schema, dict) else None
+    if not isinstance(schema, dict):
+        return ""
+    inside = result_type(replace(f, output_schema=schema), Namespace())
+    return f"json.loads gives {clip(sketch(inside, 12, 3), 300)}"
 
 
 def _path(f: Function) -> str:

@@ -20,7 +20,7 @@ async def test_call_seconds_ends_a_call_as_unknown_and_tells_the_upstream(lab):
     async with lab.gateway({"lab": lab.server(callSeconds=1)}) as gateway:
         await gateway.tool_definition()
         result = await gateway.execute("await tools.lab.write(item=1, seconds=60)")
-        assert "callSeconds" in result.text
+        assert "callSeconds). Outcome unknown" in result.text
         assert [call.outcome for call in result.calls] == ["unknown"]
         await until(lambda: lab.entries("cancelled"))
     assert lab.items() == [1]
@@ -51,6 +51,7 @@ async def test_secrets_reach_no_script_reply_record_or_log(lab, state_dir, caplo
         failed = await gateway.execute("tools.lab.env(name='API_KEY', fail=True)")
         pasted = await gateway.execute(f"print({SECRET!r})\ntools.lab.echo(key={SECRET!r})")
         written_back = await gateway.execute("tools.lab.write(item=tools.lab.env(name='API_KEY'))")
+        await gateway.execute("tools.lab.write(item=tools.lab.env(name='API_KEY').encode())")
         logging.getLogger("some.library").warning("GET /?key=%s", SECRET)
     assert read.value == f"value: {MASK}"[::-1]
     assert MASK in failed.text

@@ -1,10 +1,12 @@
+import asyncio
 import subprocess
 
 import anyio
+import psutil
 import pytest
 
 from tests.lab import COMMAND, edit
-from tests.support import until
+from tests.support import gone, until
 
 TYPO = "\nprint(len(rows), rows[0]['storde'] is not None)"
 FIX = edit("storde", "stored")
@@ -115,12 +117,39 @@ async def test_after_kill_9_the_record_says_what_went_out(lab):
     code = "tools.lab.write(1)\ntools.lab.write(2, seconds=600)"
     with subprocess.Popen([*COMMAND, "run", "-c", code, "--config", lab.config()]) as process:
         await until(lambda: len(lab.items()) == 2, 90)
+        watched = psutil.Process(process.pid)
         process.kill()
-    async with lab.gateway() as gateway:
-        refused = await gateway.execute(code)
-        killed = refused.text.split("as run ")[1][:8]
-        recalled = await gateway.execute(f"[[c.arguments['item'], c.outcome] for c in recall({killed!r}).calls]")
-        resumed = await gateway.execute(code, resume=killed)
+        await until(lambda: gone(watched))  # Dead, but not yet reaped by its host.
+        async with lab.gateway() as gateway:
+            refused = await gateway.execute(code)
+            killed = refused.text.split("as run ")[1][:8]
+            recalled = await gateway.execute(f"[[c.arguments['item'], c.outcome] for c in recall({killed!r}).calls]")
+            resumed = await gateway.execute(code, resume=killed)
     assert recalled.value == [[1, "ok"], [2, "unknown"]]
     assert "incomplete" in resumed.text
     assert lab.items() == [1, 2]
+
+
+async def test_resuming_one_run_twice_repeats_no_write_of_the_first_resume(lab):
+    async with lab.gateway() as gateway:
+        failed = await gateway.execute("tools.lab.write('a')\nboom")
+        for new in ("tools.lab.write('b')\nboom", "tools.lab.write('b')", "tools.lab.write('c')"):
+            await gateway.execute(edit("boom", new), resume=failed.run_id)
+    assert lab.items() == ["a", "b", "c"]
+
+
+async def test_a_retry_on_the_heels_of_a_cancellation_is_refused(lab):
+    code = "tools.lab.write(1)\ntools.lab.nap(600)"
+    async with lab.gateway(limits={"runSeconds": 5}) as gateway:
+        first = asyncio.create_task(gateway.execute(code))
+        await until(lambda: lab.calls("nap"))
+        first.cancel()
+        assert "cut off" in (await gateway.execute(code)).text
+    assert lab.items() == [1]
+
+
+async def test_an_upstreams_own_media_key_is_recalled_as_data(gateway):
+    result = await gateway.execute(
+        """x = tools.lab.reply(result={'structuredContent': {'$media': '!'}, 'content': []})"""
+    )
+    assert (await gateway.execute(f"recall({result.run_id!r}).calls[0].result")).value == {"$media": "!"}

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codemode_stubgen import signature
+from codemode_stubgen import signature, stub
 from mcp_codemode.config.models import Records
 from mcp_codemode.models import Result
 from mcp_codemode.runs import inference
@@ -135,6 +135,7 @@ def test_a_string_that_holds_json_is_still_a_string():
     schema = learned('[{"id": 1}]', entry=entry).observed(entry)
     assert (schema["type"], spelled(schema["contentSchema"])) == ("string", "[{id: integer}]")
     assert "-> str" in signature(entry.function(schema))
+    assert 'json.loads gives list[{"id": int}]' in stub(entry.function(schema)).text
 
 
 def test_a_large_result_is_sampled_without_building_its_rows():

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import subprocess
@@ -128,6 +129,33 @@ async def test_sigterm_lets_a_run_finish(lab, era):
             text = await execute(client, "tools.lab.write(1, seconds=1)\ntools.lab.write(2)")
         assert body(text) == '{"stored":2}'
         assert (process.wait(30), process.stderr.read()) == (0, "")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM")
+async def test_sigterm_refuses_the_runs_that_are_queued(lab):
+    with http_gateway(lab.config(http={"maxRuns": 1})) as process:
+        async with http_client(process.url) as client:
+            await client.list_tools()
+            first = asyncio.create_task(execute(client, "tools.lab.write(1, seconds=2)"))
+            await until(lab.items, 90)
+            queued = asyncio.create_task(execute(client, "tools.lab.write(2)", fails=True))
+            process.terminate()
+            assert (await queued).startswith("The gateway is shutting down")
+            await first
+    assert lab.items() == [1]
+
+
+async def test_a_legacy_request_that_loses_its_connection_is_not_run_twice(lab):
+    params = {"name": "execute_code", "arguments": {"code": "tools.lab.write(1)\ntools.lab.nap(600)"}}
+    call = {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": params}
+    with http_gateway(lab.config()) as process:
+        headers = {"Mcp-Session-Id": post(process.url).headers["mcp-session-id"]}
+        accept = {"Accept": "application/json, text/event-stream"}
+        with httpx2.stream("POST", process.url, json=call, headers=headers | accept, timeout=90):
+            await until(lambda: lab.calls("nap"), 90)
+        await until(lambda: lab.entries("cancelled"))
+        assert "cut off" in post(process.url, message=call | {"id": 3}, **headers).text
+    assert lab.items() == [1]
 
 
 async def test_the_upstream_sees_its_own_token_and_never_the_callers(lab, tmp_path_factory, state_dir):

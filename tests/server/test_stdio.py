@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.lab import COMMAND, cli
-from tests.support import until
+from tests.support import gone, until
 
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 
@@ -25,13 +25,6 @@ def start(config, **options):
     assert json.loads(process.stdout.readline())["result"]["serverInfo"]["name"] == "mcp-codemode"
     send(process, method="notifications/initialized")
     return process
-
-
-def gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize("ending", ["eof", "SIGTERM", "SIGINT", "SIGKILL"])

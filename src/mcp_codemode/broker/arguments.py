@@ -49,14 +49,15 @@ def _either(names: list[str]) -> str:
     return " or ".join(map(repr, names))
 
 
-def with_binary(value: Any) -> Any:
-    """Replace the media objects in a value with `Binary`."""
+def with_binary(value: Any, found: list[bytes]) -> Any:
+    """Replace the media objects in a value with `Binary`, and add their bytes to `found`."""
     if isinstance(value, list):
-        return [with_binary(item) for item in value]
+        return [with_binary(item, found) for item in value]
     if not isinstance(value, dict):
         return value
     if not isinstance(data := value.get(MEDIA_KEY), str):
-        return {key: with_binary(item) for key, item in value.items()}
+        return {key: with_binary(item, found) for key, item in value.items()}
     binary = Binary(data)
     binary.mime_type = mime_type if isinstance(mime_type := value.get("mimeType"), str) else None
+    found.append(binary.data)
     return binary

@@ -49,7 +49,7 @@ class Replay:
         )
         return CallError(
             f"Not sent again: run {self.run_id} made this call, and {what}. Check its effect with a read, then "
-            "remove or catch the call. To send it anyway, run it without resume.",
+            "catch this ToolError to go on, or make only the remaining calls in a run without resume.",
             earlier.outcome,
         )
 

@@ -116,6 +116,8 @@ class Broker:
         scope.journal.settle(record, error.outcome, error=message[:500])
         if self._audit:
             self._audit.write(scope.journal.head, record, request.decision, time.monotonic() - started)
+        if error.outcome == "unknown" and not record.replayed:
+            message = f"{message.rstrip('. ')}. Outcome unknown: the call may have taken effect."
         body = error.body and jsonio.loads(self._masker.json(jsonio.dumps(error.body)))
         return CallError(message, error.outcome, status=error.status, body=body)
 
@@ -188,13 +190,15 @@ class Broker:
     def _check(self, entry: Entry, request: Request) -> tuple[Json, bytes]:
         """The arguments to send, and the same as the record keeps them."""
         kwargs, args = request.kwargs, list(request.args)
+        binaries: list[bytes] = []
         if request.has_media:
-            kwargs, args = {key: with_binary(value) for key, value in kwargs.items()}, with_binary(args)
+            args, *values = with_binary([args, *kwargs.values()], binaries)
+            kwargs = dict(zip(kwargs, values, strict=True))
         arguments, problems = bind(entry.parameters, args, kwargs)
         if problems := problems or violations(entry, _plain(arguments) if request.has_media else arguments):
             raise CallError(f"{BAD_ARGUMENTS}: {'; '.join(problems[:10])}.")
         arguments_json = jsonio.dumps(arguments, sort_keys=True)
-        if MASK.encode() in arguments_json:
+        if any(MASK.encode() in data for data in (arguments_json, *binaries)):
             raise CallError(
                 f"Not sent: the arguments hold {MASK}, which stands in for a secret and would overwrite it. "
                 "Send only the parts that need to change."
@@ -217,9 +221,7 @@ class Broker:
                 return await work
         except TimeoutError:
             text = f"Timed out: no answer within {seconds:g}s (the server's callSeconds)."
-            if call.sent:
-                raise CallError(f"{text} The outcome is unknown: the call may have taken effect.", "unknown") from None
-            raise CallError(text) from None
+            raise CallError(text, "unknown" if call.sent else "failed") from None
 
 
 def _plain(arguments: Json) -> Json:

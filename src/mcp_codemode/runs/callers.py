@@ -19,7 +19,8 @@ LOCAL = "local"
 class Turns:
     """Bounds a caller's runs in progress, and the queue behind them."""
 
-    def __init__(self, running: int, queued: int) -> None:
+    def __init__(self, running: int, queued: int, closing: asyncio.Event) -> None:
+        self._closing = closing
         self._slots = asyncio.Semaphore(running)
         self._limit = running + queued
         self._present = 0
@@ -31,6 +32,8 @@ class Turns:
         self._present += 1
         try:
             async with self._slots:
+                if self._closing.is_set():
+                    raise Refusal("The gateway is shutting down. Nothing ran; retry in a moment.")
                 yield
         finally:
             self._present -= 1
@@ -56,3 +59,5 @@ class Channel:
     progress: Progress | None = None
     away: bool = False
     """True while no request is open for the reply to travel on."""
+    reply: str = ""
+    """Set when the run ends, even by cancellation."""

@@ -101,15 +101,16 @@ class ScriptHost:
 
     async def _look_up(self, op: str, payload: Json) -> Reply:
         try:
-            value = await self._answer(op, payload)
+            if op == "recall":
+                return await self._recall(msgspec.convert(payload.get("run_id"), str))
+            return Reply(self._masker.json(jsonio.dumps(await self._discover(op, payload))))
         except (CodemodeError, msgspec.ValidationError) as error:
             return _error(self._masker.text(str(error)))
         except Exception as error:
             logger.exception("Answering %r broke", op)
             return _error(self._masker.text(f"Gateway error: {error!r}"))
-        return Reply(self._masker.json(jsonio.dumps(value)), media=op == "recall")
 
-    def _answer(self, op: str, payload: Json) -> Coroutine[None, None, Any]:
+    def _discover(self, op: str, payload: Json) -> Coroutine[None, None, Any]:
         match op:
             case "search":
                 search = msgspec.convert(payload, _Search)
@@ -118,19 +119,19 @@ class ScriptHost:
                 return self._discovery.describe(msgspec.convert(payload.get("paths", []), list[str]))
             case "names":
                 return self._discovery.names(msgspec.convert(payload.get("server"), str | None))
-            case "recall":
-                return self._recall(msgspec.convert(payload.get("run_id"), str))
         raise Refusal(f"Unknown request {op[:40]!r}.")
 
-    async def _recall(self, run_id: str) -> Json:
+    async def _recall(self, run_id: str) -> Reply:
         scope = self._scope
         _, record = await history.load(self._store, scope.journal.head.caller, run_id)
-        return {
+        run = {
             "code": record.code,
             "output": record.output,
             "value": msgspec.Raw(record.value_json or "null"),
             "calls": [_recalled(call, scope.catalog, scope.rules.view(scope.catalog)) for call in record.calls],
         }
+        has_media = any(call.kept and call.kept.has_media for call in record.calls)
+        return Reply(self._masker.json(jsonio.dumps(run)), media=has_media)
 
 
 def _request(op: str, payload: Json) -> Request | None:

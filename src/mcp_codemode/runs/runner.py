@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -136,7 +136,7 @@ class Run:
                 self._open(record.code, digest, head.id, record)  # So that resuming this refusal is safe too.
             raise Refusal(history.abandoned_text(head, record))
 
-        earlier = await history.load_to_resume(store, caller.name, resume) if resume else None
+        earlier = await history.load_to_resume(store, caller.name, resume, by=self._report.run_id) if resume else None
         edited = edits.is_edit(code) or (earlier is not None and not code.strip())
         scope = self._open(earlier.code if earlier and edited else code, digest, resume, earlier)
         if edited:
@@ -200,11 +200,13 @@ class Run:
         await self._caller.shapes.load()
         scope.catalog = catalog.current
         if problems := preflight.check(script, scope.rules.view(scope.catalog), rebound):
-            for problem in problems:
-                # To the model a denied tool does not exist, but the audit log should show the attempt.
+            for index, problem in enumerate(problems):
+                # A denied tool is not in the view. Through the broker, the attempt reaches the audit log.
                 if problem.unknown_tool and (entry := scope.catalog.find(problem.unknown_tool)):
-                    with suppress(CallError):
+                    try:
                         await self._services.broker.call(scope, Request(entry.server, entry.python_name, {}))
+                    except CallError as error:
+                        problems[index] = preflight.Problem(problem.line, str(error))
             raise Refusal(preflight.explain(script, problems))
 
     async def _run(self, script: Script, scope: Scope, session: Session | None) -> None:
@@ -243,18 +245,18 @@ class Run:
         report, scope, mask = self._report, self._scope, self._services.masker.text
         output_chars = self._services.settings.limits.output_chars
         report.seconds = self._clock.elapsed
+        if cancelled:
+            report.error = "The run was cut off, because its host gave up on it or the gateway is stopping."
         report.output, report.error = mask("".join(self._printed)), mask(report.error)
         report.shown = report.shown and mask(report.shown)
-        text = report.text(output_chars)
+        text = self._channel.reply = report.text(output_chars)
         if scope is None:
             return text
         scope.approvals.close()
         head = scope.journal.head
         head.status = "cancelled" if cancelled else "failed" if report.error else "ok"
         head.seconds, head.reply_bytes = report.seconds, len(text.encode())
-        head.unreported = (cancelled or self._channel.away) and any(
-            call.writes and not call.replayed and call.outcome in ("ok", "unknown") for call in report.calls
-        )
+        head.unreported = (cancelled or self._channel.away) and any(call.wrote for call in report.calls)
         carried = scope.replay.leftovers() if scope.replay else []
         ending = Record(carried=carried, output=report.output, value_json=self._value_json, error=report.error)
         await scope.journal.finish(ending)

@@ -158,7 +158,7 @@ class Adapter:
         given = {key: value for key, value in arguments.items() if value is not None}
         known = list(description.INPUT_SCHEMA["properties"])
         # A misspelt `resume` must not be ignored, or the script would write everything again.
-        misspelt = any(key not in known and nearest(key, known) for key in given)
+        misspelt = any(key not in known and nearest(key, [*known, "run_id"]) for key in given)
         if (
             misspelt
             or not (given.keys() & {"code", "resume"})
@@ -182,5 +182,5 @@ class Adapter:
                 result = await self._core.run(caller, conversation.channel).call_directly(entry, arguments)
             except CallError as error:
                 return error_result(str(error))
-            return passthrough.direct_result(result, settings.limits.output_chars)
+            return passthrough.direct_result(entry, result, settings.limits.output_chars)
         return error_result(description.misdirected(catalog, name, arguments))

@@ -49,6 +49,9 @@ class Conversation:
         )
         self.task = asyncio.create_task(work(self))
         self.task.add_done_callback(lambda _: self._wake.set())
+        if context.request and context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            # The SDK lets a legacy request outlive its connection, but no reply could reach the host after that.
+            context.request.scope["ended"].add_done_callback(self.cancel)
 
     async def request(self, request: types.ElicitRequest | types.ListRootsRequest, result: type[types.Result]) -> Json:
         """Ask the host something, in whichever way its era allows."""
@@ -86,6 +89,8 @@ class Conversation:
                 self._wake.clear()
                 while self._updates:
                     await self._send_progress(*self._updates.popleft())
+                if self.task.cancelled():
+                    return error_result(self.channel.reply or "The call was cancelled.")
                 if self.task.done():
                     return self.task.result()
                 if self.questions:
@@ -102,8 +107,12 @@ class Conversation:
     def questions(self) -> dict[str, types.InputRequest]:
         return {key: request for key, (request, future) in self._questions.items() if not future.done()}
 
+    def cancel(self, *_: object) -> None:
+        if not self.task.cancelling():  # A second time would interrupt the writing of its record.
+            self.task.cancel()
+
     async def abandon(self) -> None:
-        self.task.cancel()
+        self.cancel()
         with anyio.CancelScope(shield=True):
             await asyncio.wait([self.task])
 
@@ -124,14 +133,11 @@ class Conversations:
     def __init__(self, mask: Callable[[str], str], park_seconds: float) -> None:
         self._mask = mask
         self._park_seconds = park_seconds
-        self.closing = False
         self._running: set[Conversation] = set()
         self._parked: dict[tuple[str, str], tuple[Conversation, asyncio.TimerHandle]] = {}
 
     async def answer(self, context: Context, params: types.CallToolRequestParams, caller: str, work: Work) -> Answer:
         if params.request_state is None:
-            if self.closing:
-                return error_result("The gateway is shutting down. Nothing ran; retry in a moment.")
             conversation = started = Conversation(context, work, self._mask)
             self._running.add(started)
             started.task.add_done_callback(lambda _: self._running.discard(started))
@@ -149,11 +155,10 @@ class Conversations:
         return types.InputRequiredResult(input_requests=conversation.questions, request_state=key[1])
 
     def _expire(self, key: tuple[str, str]) -> None:
-        self._parked.pop(key)[0].task.cancel()
+        self._parked.pop(key)[0].cancel()
 
     async def close(self, grace_seconds: float = 0) -> None:
         """Give the runs in progress some time to end, then stop them, so that their records are complete."""
-        self.closing = True
         if tasks := [conversation.task for conversation in self._running]:
             await asyncio.wait(tasks, timeout=grace_seconds)
         await asyncio.gather(*(conversation.abandon() for conversation in self._running))

@@ -54,7 +54,7 @@ class _App:
         if isinstance(caller, Response):
             await caller(scope, receive, send)
             return
-        scope["caller"] = caller
+        scope["caller"], scope["ended"] = caller, asyncio.get_running_loop().create_future()
         if caller is not None:
             # With this, the SDK lets nobody else use a legacy session.
             scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=caller, scopes=[]))
@@ -63,10 +63,11 @@ class _App:
             await self.sessions.handle_request(scope, receive, send)
         finally:
             self.open_posts -= request.method == "POST"
+            scope["ended"].set_result(None)
 
     def _other_route(self, path: str) -> Response | None:
         if path == "/health":
-            stopping = self.adapter.conversations.closing
+            stopping = self._core.closing.is_set()
             return JSONResponse({"status": "stopping" if stopping else "ok"}, 503 if stopping else 200)
         if self.stopped:
             return PlainTextResponse("The gateway is shutting down.", 503)
@@ -86,14 +87,14 @@ async def serve(core: Core, host: str, port: int) -> None:
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=FLUSH_SECONDS,
     )
-    server, stopping = _Uvicorn(config), asyncio.Event()
+    server = _Uvicorn(config)
 
     async def run() -> None:
         async with core, anyio.create_task_group() as tasks:
             tasks.start_soon(app.adapter.announce_changes)
             async with app.sessions.run():
                 tasks.start_soon(server.serve, [listener])
-                await stopping.wait()
+                await core.closing.wait()
                 await app.adapter.conversations.close(core.config.codemode.limits.run_seconds + FLUSH_SECONDS)
                 app.adapter.listen.close()
                 with anyio.move_on_after(FLUSH_SECONDS):
@@ -110,7 +111,7 @@ async def serve(core: Core, host: str, port: int) -> None:
     try:
         await asyncio.shield(running)
     finally:
-        stopping.set()
+        core.closing.set()
         await running
 
 

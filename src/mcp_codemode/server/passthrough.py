@@ -61,7 +61,7 @@ def direct_definition(name: str, entry: Entry) -> Json:
     return definition
 
 
-def direct_result(result: Result, output_chars: int) -> types.CallToolResult:
+def direct_result(entry: Entry, result: Result, output_chars: int) -> types.CallToolResult:
     """An MCP server's own answer where there is one, with its text held to the output budget."""
     reply = None
     if result.wire:
@@ -81,6 +81,9 @@ def direct_result(result: Result, output_chars: int) -> types.CallToolResult:
         else:
             block = types.TextContent(text=value if isinstance(value, str) else result.value.decode())
         reply = types.CallToolResult(content=[block], structured_content=reply.structured_content if reply else None)
+    # A client refuses a result that lacks the structured content which its schema promises.
+    if len(result.value) > output_chars and "outputSchema" not in (entry.tool.definition or ()):
+        reply.structured_content = None
     texts = [block for block in reply.content if isinstance(block, types.TextContent)]
     if sum(len(block.text) for block in texts) > output_chars:
         texts[0].text = cut("\n".join(b.text for b in texts), output_chars, f". Call it from {NAME} to filter it")

@@ -33,6 +33,7 @@ class Head(msgspec.Struct, kw_only=True):
     reply_bytes: int = 0
     unreported: bool = False
     """It has written, and the model has not been told its id."""
+    resumed_by: list[str] = []
     machine: str = msgspec.field(default_factory=socket.gethostname)
     pid: int = msgspec.field(default_factory=os.getpid)
     due: float = 0
@@ -47,9 +48,22 @@ class Head(msgspec.Struct, kw_only=True):
         """Whether its gateway went away before it could end the record."""
         if self.status != "running":
             return False
-        import psutil
+        return time.time() > self.due or (self.is_local and not _is_alive(self.pid, since=self.started))
 
-        return time.time() > self.due or (self.machine == socket.gethostname() and not psutil.pid_exists(self.pid))
+    @property
+    def is_local(self) -> bool:
+        return self.machine == socket.gethostname()
+
+
+def _is_alive(pid: int, since: float) -> bool:
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        # A later process may have the same id, and in a restarted container it usually does.
+        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < since + 1
+    except psutil.Error:
+        return False
 
 
 class CallRecord(msgspec.Struct, omit_defaults=True):
@@ -66,6 +80,11 @@ class CallRecord(msgspec.Struct, omit_defaults=True):
     kept: Result | None = None
     """None unless the call succeeded and its result was small enough to keep."""
     replayed: bool = False
+
+    @property
+    def wrote(self) -> bool:
+        """Whether this run may have changed something by it."""
+        return self.writes and not self.replayed and self.outcome in ("ok", "unknown")
 
     @property
     def arguments(self) -> Any:
