@@ -21,9 +21,13 @@ Trial = Callable[[], Awaitable[float | None]]
 
 
 @contextmanager
-def scratch_config(extra_tools: int = 0, **settings: object) -> Iterator[Path]:
+def scratch_config(extra_tools: int = 0, upstream: str = "bare", **settings: object) -> Iterator[Path]:
     """The default config but for `maxConcurrency`, in a folder that also takes the run records."""
-    server = {"command": sys.executable, "args": [str(HERE / "upstream.py"), str(extra_tools)], "maxConcurrency": 1000}
+    server = {
+        "command": sys.executable,
+        "args": [str(HERE / "upstream.py"), upstream, str(extra_tools)],
+        "maxConcurrency": 1000,
+    }
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "config.json")
         path.write_text(json.dumps({"mcpServers": {"up": server}, "codemode": settings}))

@@ -5,14 +5,18 @@ from unittest.mock import patch
 
 from mcp_codemode.cli import main
 from mcp_codemode.runs.script import Script
+from mcp_codemode.runs.survey import Survey
 
 
 async def _nothing(*_: Any, **__: Any) -> None:
     return None
 
 
+_EMPTY = Survey(None)
+
+
 async def _as_sent(code: str, _: object) -> Script:
-    return Script(code)
+    return Script(code, (), None, None, _EMPTY)
 
 
 for target, replacement in {

@@ -28,7 +28,7 @@ MARKS = {work.ONE: 1.0, work.CHAIN: 0.7, work.WAITS: 0.6, work.FAN_OUT: 0.5, wor
 LAUNCH_MARK = 0.7
 
 
-async def measure(rounds: int, charts: Path | None) -> bool:
+async def measure(rounds: int, kind: str, charts: Path | None) -> bool:
     results: list[tuple[str, float | None, list[list[float]]]] = []
 
     def report(name: str, mark: float | None, times: list[list[float]]) -> None:
@@ -36,11 +36,11 @@ async def measure(rounds: int, charts: Path | None) -> bool:
         row(name, *map(spread, times), f"{ratio(times[0], times[1]):.2f}", mark or "")
 
     row("Work", "Ours, ms", "FastMCP, ms", "Direct, ms", "Ours / FastMCP", "Mark", header=True)
-    with scratch_config() as config:
+    with scratch_config(upstream=kind) as config:
         launchers = [
             partial(launch_ours, config),
             partial(launch, fastmcp_python(), HERE / "fastmcp_gateway.py", config, **QUIET),
-            partial(launch, sys.executable, HERE / "upstream.py"),
+            partial(launch, sys.executable, HERE / "upstream.py", kind),
         ]
         async with launchers[0]() as ours, launchers[1]() as theirs, launchers[2]() as upstream:
 

@@ -26,15 +26,15 @@ async def _call(client: Client, tool: str, n: int) -> Any:
     return result.structured_content or json.loads(result.content[0].text)  # type: ignore[union-attr]
 
 
-def chain(name: str, count: int) -> Work:
+def chain(name: str, count: int, tool: str = "step") -> Work:
     async def direct(client: Client) -> int:
         n = 0
         for _ in range(count):
-            n = (await _call(client, "step", n))["n"]
+            n = (await _call(client, tool, n))["n"]
         return n
 
     script = f"n = 0\nfor _ in range({count}):\n    n = (await CALL)['n']\nreturn n"
-    ours, theirs = "tools.up.step(n=n)", "call_tool('up_step', {'n': n})"
+    ours, theirs = f"tools.up.{tool}(n=n)", f"call_tool('up_{tool}', {{'n': n}})"
     return Work(name, script.replace("CALL", ours), script.replace("CALL", theirs), direct, count)
 
 

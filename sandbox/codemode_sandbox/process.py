@@ -40,7 +40,7 @@ _JOINED_BYTES = 64 * 1024
 
 def _spawn(module: str, arguments: list[str], popen: Any, **pipes: int) -> "subprocess.Popen[bytes]":
     here = Path(__file__).parent
-    specs = [importlib.util.find_spec(name) for name in ("wasmtime", "filelock")]
+    specs = [importlib.util.find_spec(name) for name in ("wasmtime", "filelock", "msgspec")]
     libraries = os.pathsep.join({str(Path(spec.origin).parent.parent): 0 for spec in specs if spec and spec.origin})
     kept = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
     options: dict[str, Any] = {"env": kept | _MALLOC}

@@ -23,6 +23,8 @@ _GRACE_SECONDS = 0.4
 _CLOCK_POLL_SECONDS = 0.02
 # The guest holds a whole answer in memory twice over while it parses it.
 _ANSWER_BYTES = 1 * MB
+# From here on, a value reaches the script sooner in pieces.
+_LARGE_BYTES = MB // 2
 _PRINT_LESS = "Print or return a summary, or only the fields and rows that are needed."
 
 
@@ -253,7 +255,8 @@ class Run:
             parts += b"%b%d%b" % (wire.SEPARATOR, number, letter), reply.data
             size += len(reply.data)
         self._reply_bytes -= size
-        self._worker.send(wire.ANSWER, parts)
+        is_large = size > _LARGE_BYTES and len(parts) == 2 and letter == wire.VALUE and parts[1][:1] in b"[{"
+        self._worker.send(wire.LARGE if is_large else wire.ANSWER, parts)
 
     def _print(self, stream: bytes, data: bytes) -> None:
         room = limits.MAX_OUTPUT_BYTES - self._output_bytes

@@ -9,6 +9,7 @@ The guest's messages are lines, each starting with a letter:
     v<value>                   the value           s<string>   the value as it should be shown
 
 An answer is any number of replies, each `<SEPARATOR><number><VALUE, MEDIA or ERROR><JSON>`; or it is WHERE.
+A LARGE answer is one reply of a list or a dict. The guest gets its number alone, and asks the worker for each PIECE.
 """
 
 import struct
@@ -19,10 +20,12 @@ HEADER = struct.Struct("<cI")
 STDOUT, STDERR, NOTE, WAIT, DONE = b"o", b"e", b"n", b"w", b"d"
 # From the guest, when it has too little memory left even to describe its failure.
 EXHAUSTED = b"!"
+# From the guest, answered by the worker: with a piece, UNREADABLE, or nothing after the last.
+PIECE, UNREADABLE = b"p", b"!"
 # From the worker itself.
 READY, UNCOMPILED, FAULT = b"R", b"U", b"F"
 # From the gateway. After a SESSION_JOB the instance is kept.
-JOB, SESSION_JOB, ANSWER = b"J", b"S", b"A"
+JOB, SESSION_JOB, ANSWER, LARGE = b"J", b"S", b"A", b"L"
 
 VALUE, MEDIA, ERROR = b"v", b"m", b"e"
 SEPARATOR = b"\x1e"

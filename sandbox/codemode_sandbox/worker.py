@@ -12,6 +12,7 @@ import select
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import wasmtime
@@ -97,6 +98,7 @@ class _Worker:
         self._component = component
         self._memory_mb = memory_mb
         self._job: bytes | None = None
+        self._pieces: Iterator[bytes] = iter(())
         self._announced = False
         self._finished = False
         self.busy = threading.Event()
@@ -152,7 +154,16 @@ class _Worker:
         kind, body = frame[:1], frame[1:]
         if kind == wire.WAIT:
             self._gateway.send(kind, body)
-            return self._gateway.receive()[1]
+            kind, answer = self._gateway.receive()
+            if kind != wire.LARGE:
+                return answer
+            from codemode_sandbox import pieces
+
+            letter = answer.index(wire.VALUE)
+            self._pieces = pieces.stream(memoryview(answer)[letter + 1 :])
+            return answer[:letter] + wire.PIECE
+        if kind == wire.PIECE:
+            return next(self._pieces, b"")
         if kind == wire.STDOUT:
             self._gateway.print(body)
         elif kind == wire.DONE:
@@ -164,6 +175,7 @@ class _Worker:
         return b""
 
     def _next_job(self, ending: bytes) -> bytes | None:
+        self._pieces = iter(())  # What one script left unread is not for the next.
         if self._job:
             self._gateway.send(wire.DONE, ending)
             self.busy.clear()

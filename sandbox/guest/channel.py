@@ -1,7 +1,10 @@
 """The guest's end of the wire: requests go out in batches, and replies are parsed where they lie."""
 
+import functools
 import gc
 import json
+import marshal
+import operator
 import re
 import sys
 import time
@@ -71,7 +74,7 @@ def wait(seconds):
     answer = send(lines, "w")
     if answer == "?":
         report([*script.stack(), *_awaiting(state.run.main_task)])
-    elif len(answer) > _LARGE:
+    elif len(answer) > _LARGE or answer.endswith("p"):
         _deliver_large(answer)
     elif answer:
         _deliver(answer)
@@ -98,10 +101,28 @@ def _deliver(answer):
         if (call := pending.pop(int(head[1]), None)) is None:
             continue
         try:
-            value, start = (_scan_media if letter == "m" else _scan)(answer, start)
+            if letter == "p":
+                value = _assemble()
+            else:
+                value, start = (_scan_media if letter == "m" else _scan)(answer, start)
         except (ValueError, StopIteration, RecursionError):
             letter, value = "e", {"message": "The call completed, but its result is not JSON that can be read."}
         call._receive(value, letter == "e")
+
+
+def _assemble():
+    """Put a large list or dict together from the worker's pieces."""
+    root = None
+    while piece := exchange("p"):
+        if piece == "!":
+            raise ValueError
+        path, part = marshal.loads(piece.encode("latin-1"))
+        if root is None:
+            root = part
+            continue
+        target = functools.reduce(operator.getitem, path, root)
+        (target.extend if type(target) is list else target.update)(part)
+    return root
 
 
 def _awaiting(task):

@@ -21,6 +21,7 @@ TOOLS = [
     tool("dangling", lost={"$ref": "#/$defs/Nowhere"}, far={"$ref": "http://127.0.0.1:9/x.json"}, n=INTEGER),
     tool("broken", a={"type": "strng"}, b={"type": "string", "pattern": "(("}, c={"required": True}, n=INTEGER),
     tool("draft", extra={"$schema": "https://example.invalid/draft"}, n=INTEGER),
+    tool("maybe", box={"anyOf": [{"type": "null"}, {"type": "object", "properties": {"n": INTEGER}}]}),
     {"name": "bare"},
     {"name": "either", "inputSchema": {"anyOf": [tool("", ["a"], a=INTEGER)["inputSchema"], {"required": ["b"]}]}},
 ]
@@ -80,6 +81,8 @@ async def test_the_upstream_gets_original_keys_and_nothing_more(gateway, call, s
         ("broken(n='x')", 'n: "x" is not of type "integer"'),
         ("broken(b=1)", 'b: 1 is not of type "string"'),
         ("draft(n='x')", 'n: "x" is not of type "integer"'),
+        ("maybe(box={'n': 'x'})", 'box[\'n\']: "x" is not of type "integer"'),
+        ("maybe(box=1)", "box: 1 is not valid under any"),
         ("bare(x=float('nan'))", "NaN"),
         ("onee(id=1)", "Did you mean tools.s.one"),
     ],

@@ -85,7 +85,7 @@ async def test_a_failure_shows_the_output_the_line_and_the_ledger(gateway):
         "start",
         "line 3: 1 / 0",
         "ZeroDivisionError: division by zero",
-        "Completed: lab.write x1",
+        'Completed: lab.write x1 {"item":"order"}',
     ]
     assert f'resume="{result.run_id}"' in result.text
 

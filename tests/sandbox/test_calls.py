@@ -197,3 +197,34 @@ await asyncio.gather(*map(work, range(3)))
     assert (forwards.output, backwards.output) == ("012", "210")
     assert forwards.value == backwards.value
     assert len({identifier for identifier, _ in json.loads(forwards.value)}) == 3
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [{"n": n, "text": "é😀" * (n % 9), "big": 2**70 + n, "x": n / 3} for n in range(20_000)],
+        {
+            "a": 1,
+            "rows": [[n, None] for n in range(90_000)],
+            "": {"more": list(range(90_000)), "s": "x" * 200_000},
+            "z": [],
+        },
+        [[[[[[list(range(150_000))]]]]], "after"],
+        {str(n): [] for n in range(90_000)},
+        [float("inf"), "\ud83c", *range(150_000)],
+    ],
+    ids=["rows", "nested", "deep", "map", "lenient"],
+)
+async def test_a_large_result_arrives_exactly_and_in_order(run, host, value):
+    text = json.dumps(value)
+    host.results["large"] = Reply(text.encode())
+    outcome = await run("import zlib\nzlib.crc32(json.dumps(tools.a.large()).encode())")
+    assert outcome.value == str(zlib.crc32(text.encode())), outcome.failure
+
+
+async def test_the_pieces_that_one_script_leaves_are_not_there_for_the_next(session, host):
+    host.results["large"] = Reply(json.dumps(list(range(300_000))).encode())
+    exchange = "from wit_world import exchange\n"
+    request = json.dumps({"server": "a", "name": "large", "kwargs": {}, "media": False})
+    first = await session(f"{exchange}exchange('wq9 call ' + {request!r})\nlen(exchange('p')) > 0")
+    assert (first.value, (await session("exchange('p')")).value) == ("true", '""')

@@ -23,13 +23,31 @@ def violations(entry: Entry, arguments: Json, *, only: Collection[str] | None = 
         if validator.is_valid(arguments):
             return []
         errors = (e for e in validator.iter_errors(arguments) if only is None or _is_about(e, only))
-        return list(dict.fromkeys(_explain(entry, error) for error in itertools.islice(errors, MAX_PROBLEMS)))
+        return list(dict.fromkeys(_explain(entry, _closest(error)) for error in itertools.islice(errors, MAX_PROBLEMS)))
     except ValueError as error:
         return [f"the arguments cannot be checked: {error}"]
 
 
 def _is_about(error: jsonschema_rs.ValidationError, keys: Collection[str]) -> bool:
     return bool(error.instance_path) and error.instance_path[0] in keys
+
+
+def _closest(error: jsonschema_rs.ValidationError) -> jsonschema_rs.ValidationError:
+    """Where a value fits no branch of a union, the complaint of the branch that it comes nearest to."""
+    kinds = jsonschema_rs.ValidationErrorKind
+    if not isinstance(error.kind, kinds.AnyOf | kinds.OneOfNotValid):
+        return error
+
+    def is_other_kind(found: jsonschema_rs.ValidationError) -> bool:
+        at_top = len(found.instance_path) == len(error.instance_path)
+        return at_top and isinstance(found.kind, kinds.Type | kinds.Enum | kinds.Constant)
+
+    def distance(branch: list[jsonschema_rs.ValidationError]) -> tuple[int, int]:
+        return sum(isinstance(found.kind, kinds.Enum | kinds.Constant) for found in branch), len(branch)
+
+    branches = sorted((b for b in error.kind.context if b and not any(map(is_other_kind, b))), key=distance)
+    is_clear = len(branches) == 1 or (branches and distance(branches[0]) < distance(branches[1]))
+    return _closest(branches[0][0]) if is_clear else error
 
 
 def _explain(entry: Entry, error: jsonschema_rs.ValidationError) -> str:

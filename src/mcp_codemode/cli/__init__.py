@@ -1,5 +1,6 @@
 """The `mcp-codemode` command. Each subcommand imports what it needs, so that `--help` and the handshake stay quick."""
 
+import gc
 import io
 import logging
 import sys
@@ -68,19 +69,25 @@ def serve(
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="With --http.", show_default="8000")] = None,
 ) -> None:
     """Run the gateway for a host."""
-    from mcp_codemode.cli.lifetime import open_core, run_until_signalled
-
     if not http and (host is not None or port is not None):
         raise typer.BadParameter("--host and --port need --http.")
+    # Imports make no garbage, yet looking for it would add a fifth to the time before the handshake.
+    gc.disable()
+    from mcp_codemode.cli.lifetime import open_core, run_until_signalled
+
     core = open_core(config)
     if http:
         from mcp_codemode.server.http import serve as serve_http
 
-        run_until_signalled(serve_http(core, host or "127.0.0.1", 8000 if port is None else port), signalled=0)
+        serving = serve_http(core, host or "127.0.0.1", 8000 if port is None else port)
     else:
         from mcp_codemode.server.stdio import serve as serve_stdio
 
-        run_until_signalled(serve_stdio(core), signalled=0)
+        serving = serve_stdio(core)
+    gc.freeze()
+    gc.set_threshold(20_000)  # A large catalog is millions of objects, none of them garbage either.
+    gc.enable()
+    run_until_signalled(serving, signalled=0)
 
 
 @app.command()

@@ -52,11 +52,14 @@ class Report:
         if not self.recorded:
             return ". Print less"
         parts = [".output"] * bool(self.output) + [".value"] * (self.shown is not None)
-        return f". In a new script, slice or filter recall({self.run_id!r}){' and '.join(parts)}"
+        rows = "; its .calls[i].result has each call's data" * bool(self.calls)
+        return f". In a new script, slice or filter recall({self.run_id!r}){' and '.join(parts)}{rows}"
 
     def _advice(self) -> str:
         if not self.recorded or not any(call.outcome in ("ok", "unknown") for call in self.calls):
             return ""
+        if not any(call.writes for call in self.calls):
+            return f'To reuse these results, pass resume="{self.run_id}" with the fixed script.'
         return (
             f'To go on without repeating these calls, pass resume="{self.run_id}" with the fixed script, '
             "or with only edits:\n<<<<<<< SEARCH\nold text\n=======\nnew text\n>>>>>>> REPLACE"
@@ -65,7 +68,7 @@ class Report:
     def _last_line(self) -> str:
         notes = list(self.notes)
         if replayed := sum(call.replayed for call in self.calls):
-            notes.insert(0, f"{replayed} replayed")
+            notes.insert(0, f"{replayed} replayed, not resent")
         if not self.error and (missed := Counter(c.outcome for c in self.calls if c.outcome != "ok")):
             notes.insert(0, ", ".join(f"{count} {_HEADINGS[outcome].lower()}" for outcome, count in missed.items()))
         notes_text = " ".join("".join(f"; {note}" for note in dict.fromkeys(notes)).split())[:NOTES_CHARS]
@@ -99,7 +102,7 @@ def failure_text(failure: Failure, stderr: str, hint: str) -> str:
 
 
 def ledger(calls: Sequence[CallRecord]) -> str:
-    """The calls by outcome and tool. Those that did not complete come with an example each."""
+    """The calls by outcome and tool. Writes, and calls that did not complete, show some of their arguments."""
     groups: dict[str, dict[str, list[CallRecord]]] = {outcome: {} for outcome in _HEADINGS}
     for call in calls:
         groups[call.outcome].setdefault(call.tool, []).append(call)
@@ -109,7 +112,7 @@ def ledger(calls: Sequence[CallRecord]) -> str:
         room = LEDGER_CHARS // len(present) - 50
         # Writes first: they are what the model must not lose sight of.
         ordered = sorted(tools.values(), key=lambda group: not group[0].writes)
-        parts = [_summary(group, detailed=outcome != "ok") for group in ordered]
+        parts = [_summary(group, detailed=outcome != "ok" or group[0].writes) for group in ordered]
         if sum(len(part) + 2 for part in parts) > room:
             parts = [_summary(group, detailed=False) for group in ordered]
         shown = 0

@@ -19,7 +19,6 @@ STUB_BYTES = 850
 """Keeps five matches under 1,500 tokens."""
 LINE_BYTES = 200
 MATCHES_BYTES = 13_000
-"""Three queries' worth of stubs. Further matches are printed as one line each."""
 INSTRUCTIONS_BYTES = 2000
 MAX_QUERIES, MAX_LIMIT, QUERY_CHARS = 50, 100, 1000
 
@@ -85,9 +84,10 @@ class Finder:
         if unlisted := [f"{s.python_name} ({self.now(s).status.state})" for s in searched if not s.listing]:
             answer.notes.append(f"not searched: {fitted(unlisted, LINE_BYTES, '{} more', ', ')}")
         budget = min(self.budget, MATCHES_BYTES)
+        full = max(limit, len(wanted) + 2)  # Most queries find their tool first, and a line is enough to call the rest.
         head = fitted([f"# {remark}" for remark in remarks], budget // 2, "# …{} more remarks")
         if found:
-            answer.text = f"{head}\n{self._listing(answer.stubs, budget - size(head) - 1)}".lstrip()
+            answer.text = f"{head}\n{self._listing(answer.stubs, full, budget - size(head) - 1)}".lstrip()
         else:
             advice = 'Try other words, or list a server\'s tools with describe_tool("server").'
             room = min(budget - size(head) - len(advice) - 2, 1000)
@@ -121,10 +121,10 @@ class Finder:
         close = [paths[name] for name in nearest(query, list(paths))]
         return f" Did you mean {' or '.join(close)}?" if close else ""
 
-    def _listing(self, stubs: dict[Entry, Stub], budget: int) -> str:
-        """Stubs for the best, and a line each for the rest."""
+    def _listing(self, stubs: dict[Entry, Stub], full: int, budget: int) -> str:
+        """Stubs for up to `full` of the best, and a line each for the rest."""
         parts, room = list[str](), budget
-        for shown in stubs.values():
+        for shown in list(stubs.values())[:full]:
             kept_for_the_rest = min((len(stubs) - len(parts) - 1) * LINE_BYTES, budget // 2) if parts else 0
             if (room := room - size(shown.text) - 2) < kept_for_the_rest:
                 break

@@ -33,6 +33,7 @@ class Journal:
         self.recorded = True
         self._store = store
         self._room = room
+        self._settled = 0
         self._chunk = Record(seed=seed)
         self._head_changed = True
         self._timer: asyncio.TimerHandle | None = None
@@ -55,13 +56,15 @@ class Journal:
         if not self.head.unreported:
             self.head.unreported = self._head_changed = True
         chunk = self._chunk
-        await asyncio.sleep(0)  # The calls of a gather join in, and share one commit.
+        if len(self.calls) - self._settled > 1:
+            await asyncio.sleep(0)  # The other calls of a gather join in, and share one commit.
         async with self._lock:
             if self._chunk is chunk:
                 await self._write()
 
     def settle(self, call: CallRecord, outcome: Outcome, result: Result | None = None, error: str = "") -> None:
         call.outcome, call.error = outcome, error
+        self._settled += 1
         if result:
             self.head.fetched_bytes += len(result.value)
             size = len(result.value) + len(result.blocks or b"")
@@ -73,6 +76,8 @@ class Journal:
 
     async def finish(self, ending: Record) -> None:
         """Write what is left, with the head as it now stands."""
+        if self._timer:
+            self._timer.cancel()
         async with self._lock:
             ending.code, ending.seed, ending.calls = self._chunk.code, self._chunk.seed, self._chunk.calls
             self._chunk, self._head_changed = ending, True
@@ -84,13 +89,11 @@ class Journal:
                 if self._chunk.calls:
                     await self._write()
 
-        self._late_flush = asyncio.create_task(flush())
+        self._timer, self._late_flush = None, asyncio.create_task(flush())
 
     async def _write(self) -> None:
-        if self._timer:
-            self._timer.cancel()
         chunk, head_changed = self._chunk, self._head_changed
-        self._chunk, self._head_changed, self._timer = Record(), False, None
+        self._chunk, self._head_changed = Record(), False
         # After one lost chunk the head must stay "running", so that nobody resumes from a record with a gap.
         if self.recorded:
             self.head.calls = len(self.calls)

@@ -9,6 +9,7 @@ import logging
 import sqlite3
 import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,9 +25,12 @@ T = TypeVar("T")
 
 LOCK_SECONDS = 3
 """Other gateways hold the lock for milliseconds; anything longer is not worth a script's time."""
+LOG_BYTES = 4_000_000
+"""The size at which the log is folded into the file, after a run. SQLite does so itself at eight times this."""
 MEMORY_BYTES = 16_000_000
 """What is kept for `recall` and `resume` when nothing may go on disk."""
 
+_PAGE_BYTES = 4096
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS runs (n INTEGER PRIMARY KEY, id TEXT UNIQUE, expires REAL, unreported TEXT, head BLOB);
@@ -54,6 +58,9 @@ class SqliteStore:
         self._pruning = Pruning(records.max_mb * 1e6 if path else min(records.max_mb * 1e6, MEMORY_BYTES))
         self._db: sqlite3.Connection | None = None
         self._inode = 0
+        self._log_bytes = int(min(LOG_BYTES, self._pruning.max_bytes / 4))
+        self._logged_bytes = 0
+        self._fold: asyncio.Task[None] | None = None
 
     async def append(self, head: Head, chunk: bytes, *, head_changed: bool) -> None:
         def write(db: sqlite3.Connection) -> None:
@@ -67,6 +74,10 @@ class SqliteStore:
         await self._use(write)
         if self._pruning.is_due(head, chunk):
             await self._use(lambda db: self._prune(db, keep=head.id))
+        self._logged_bytes += len(chunk) + 2 * _PAGE_BYTES
+        if self._path and head.status != "running" and self._logged_bytes > self._log_bytes:
+            self._logged_bytes = 0
+            self._fold = asyncio.create_task(asyncio.to_thread(_fold_log, self._path))
 
     async def read(self, run_id: str) -> tuple[Head, list[bytes]] | None:
         rows = await self._rows(_READ, run_id, time.time())
@@ -97,6 +108,8 @@ class SqliteStore:
         return count
 
     async def close(self) -> None:
+        if self._fold:
+            await self._fold
         if self._db:
             self._db.close()
             self._db = None
@@ -154,7 +167,8 @@ class SqliteStore:
                 db.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; {_SCHEMA}")
             db.executescript(
                 "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST;"
-                "PRAGMA journal_size_limit = 8000000"
+                f"PRAGMA journal_size_limit = {2 * self._log_bytes};"
+                f"PRAGMA wal_autocheckpoint = {8 * self._log_bytes // _PAGE_BYTES + 1}"
             )
         except BaseException:
             db.close()
@@ -176,3 +190,10 @@ class SqliteStore:
                 )
         except OSError as error:
             raise StoreError(f"{self._path} is damaged ({cause}) and could not be moved: {error}") from None
+
+
+def _fold_log(path: Path) -> None:
+    """Do the writes that wait for the disk, so that no call does. If this fails, the log just grows for a while."""
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", timeout=0, uri=True)) as db:
+        # The first write after a checkpoint waits too, so one is made here.
+        db.executescript("PRAGMA synchronous = NORMAL; PRAGMA wal_checkpoint; PRAGMA application_id = 0")
