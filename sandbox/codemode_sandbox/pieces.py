@@ -45,7 +45,7 @@ def _encoded(data: Raw) -> Iterator[bytes]:
         yield wire.UNREADABLE
 
 
-def _parts(data: Raw, path: tuple[str | int, ...]) -> Iterator[tuple[object, object]]:
+def _parts(data: Raw, path: tuple[str | int, ...]) -> Iterator[tuple[Any, Any]]:
     try:
         members: Any = _split(data) if len(path) < _DEEPEST else None
     except ValueError:

@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import json
+import zlib
 
 import pytest
 
