@@ -1,4 +1,5 @@
 import os
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,9 @@ async def gateway(shared_lab):
     """One gateway with the default settings for a whole module, with the lab server as `lab`."""
     async with shared_lab.gateway() as gateway:
         yield gateway
+
+
+@pytest.fixture
+def activated(monkeypatch):
+    """The example configs name their programs as a user with the virtual environment activated would."""
+    monkeypatch.setenv("PATH", os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]))

@@ -1,8 +1,6 @@
-import os
 import re
 import subprocess
 import sys
-import sysconfig
 
 import pytest
 
@@ -10,17 +8,14 @@ from mcp_codemode import Gateway, load_config
 from tests.lab import body, execute, http_client, http_gateway
 from tests.support import ROOT
 
+pytestmark = pytest.mark.usefixtures("activated")
+
 EXAMPLES = ROOT / "examples"
 EXPECTED = {
     "refunds.py": r"(\w+ Cafe: \$[\d,]+\.\d\d refunded, local time \d\d:\d\d\n?){3}",
     "partial_failure.py": r'\{"o1":"\w+","o9999":"missing","o3":"\w+"\}',
     "search_then_call.py": r"tools\.shop\.list_customers 8",
 }
-
-
-@pytest.fixture(autouse=True)
-def activated(monkeypatch):
-    monkeypatch.setenv("PATH", os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]))
 
 
 async def test_every_example_script_runs():

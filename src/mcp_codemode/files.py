@@ -35,14 +35,18 @@ def make_private(folder: Path) -> Path:
     return folder
 
 
-def write_atomically(path: Path, data: bytes, *, mode: int = 0o600) -> None:
-    """Replace a file so that a reader, or a crash, sees the old content or the new."""
+def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: bool = True) -> None:
+    """Replace a file so that a reader, or a crash, sees the old content or the new.
+
+    Unless it is `durable`, this does not wait for the disk, and a power cut may leave it empty.
+    """
     descriptor, temporary = tempfile.mkstemp(dir=make_private(path.parent), prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.chmod(temporary, mode)
         os.replace(temporary, path)
     except BaseException:

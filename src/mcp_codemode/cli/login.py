@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from mcp_codemode.config.models import Config
 from mcp_codemode.errors import ConfigError
+from mcp_codemode.upstreams.cache import forget_url
 
 if TYPE_CHECKING:
     from mcp_codemode.upstreams.mcp.oauth import Login
@@ -33,4 +34,5 @@ def _login_for(config: Config, name: str) -> "Login":
         )
     from mcp_codemode.upstreams.mcp.oauth import Login
 
+    forget_url(server.url)
     return Login(name, server)

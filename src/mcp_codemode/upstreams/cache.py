@@ -2,6 +2,9 @@
 
 import hashlib
 import logging
+import os
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from mcp_codemode import files, jsonio
@@ -12,6 +15,7 @@ from mcp_codemode.upstreams.mcp.tools import tool_from_definition
 logger = logging.getLogger(__name__)
 
 VERSION = 1
+UNUSED_DAYS = 60
 
 
 class CachedListing:
@@ -19,8 +23,7 @@ class CachedListing:
 
     def __init__(self, config_path: Path | None, name: str, server: McpServer) -> None:
         identity = f"{config_path}\0{files.state_dir()}\0{name}\0{server.model_dump()}"
-        digest = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:32]
-        self._path = files.cache_dir() / "catalogs" / f"{digest}.json"
+        self._path = _folder() / f"{_digest(server.url or '')[:8]}-{_digest(identity)}.json"
         self._stored = b""
 
     def load(self) -> Listing | None:
@@ -45,11 +48,33 @@ class CachedListing:
                 "hasResources": listing.has_resources,
             }
         )
-        if data == self._stored:
-            return False
-        self._stored = data
+        changed, self._stored = data != self._stored, data
         try:
-            files.write_atomically(self._path, data)
+            if changed or not self._path.exists():
+                files.write_atomically(self._path, data, durable=False)
+            else:
+                os.utime(self._path)
         except OSError as error:
             logger.warning("The catalog could not be cached: %s", error)
-        return True
+        return changed
+
+
+def forget_url(url: str) -> None:
+    """After a login or a logout, the listings of a server may be another person's."""
+    for path in _folder().glob(f"{_digest(url)[:8]}-*"):
+        path.unlink(missing_ok=True)
+
+
+def forget_unused() -> None:
+    with suppress(OSError):
+        for path in _folder().iterdir():
+            if path.stat().st_mtime < time.time() - UNUSED_DAYS * 86400:
+                path.unlink()
+
+
+def _folder() -> Path:
+    return files.cache_dir() / "catalogs"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]

@@ -9,14 +9,16 @@ import anyio
 from mcp_codemode.config.models import Config, Server
 from mcp_codemode.models import Listing, Status
 from mcp_codemode.upstreams.base import Upstream
-from mcp_codemode.upstreams.cache import CachedListing
+from mcp_codemode.upstreams.cache import CachedListing, forget_unused
 from mcp_codemode.upstreams.mcp import McpUpstream
 
 
 class UpstreamGroup:
     def __init__(self, config: Config) -> None:
         self.servers: dict[str, Server] = {**config.mcp_servers, **config.openapi}
-        self.members: dict[str, Upstream] = {name: McpUpstream(name, s) for name, s in config.mcp_servers.items()}
+        self.members: dict[str, Upstream] = {
+            name: McpUpstream(name, s, config.path) for name, s in config.mcp_servers.items()
+        }
         if config.openapi:
             from mcp_codemode.upstreams.openapi import OpenApiUpstream
 
@@ -36,6 +38,7 @@ class UpstreamGroup:
             for upstream in self.members.values():
                 tasks.start_soon(upstream.run, partial(self._update, upstream))
                 await anyio.sleep(0)  # Starting hundreds of processes must not hold up a request.
+            await asyncio.to_thread(forget_unused)
             await anyio.sleep_forever()
 
     def _update(self, upstream: Upstream) -> None:

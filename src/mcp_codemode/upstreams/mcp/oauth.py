@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 import httpx2
 from mcp.client.oauth import (
@@ -34,8 +35,11 @@ Send = Callable[[httpx2.Request], Awaitable[httpx2.Response]]
 class Login:
     """The tokens for one URL, which every gateway and command of this user shares."""
 
-    def __init__(self, name: str, server: McpServer):
+    def __init__(self, name: str, server: McpServer, config_path: Path | None = None):
         self._name = name
+        self._command = shlex.join(
+            ["mcp-codemode", "login", name, *(["--config", str(config_path)] if config_path else [])]
+        )
         self._url = server.url or ""
         self._has_headers = bool(server.headers)
         self._fixed = any(header.lower() == "authorization" for header in server.headers)
@@ -100,9 +104,8 @@ class Login:
                 self._save_challenge(response)
             if last or not token or not (token := await self._token(token, challenge)):
                 break
-        command = f"mcp-codemode login {shlex.quote(self._name)}"
         need = "more permissions" if response.status_code == 403 else "a login"
-        raise NeedsLogin(f"the server needs {need}: run `{command}`", status=response.status_code)
+        raise NeedsLogin(f"the server needs {need}: run `{self._command}`", status=response.status_code)
 
     async def _token(self, rejected: str | None = None, challenge: Challenge | None = None) -> str | None:
         """A token that should work, or None if only the user can get one."""

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcp_codemode import jsonio
@@ -35,8 +36,9 @@ _NO_SECRETS: frozenset[str] = frozenset()
 
 
 class McpUpstream:
-    def __init__(self, name: str, server: McpServer):
+    def __init__(self, name: str, server: McpServer, config_path: Path | None = None):
         self.name = name
+        self._config_path = config_path
         self.status = Status("failed", server.problem) if server.problem else Status()
         self.listing: Listing | None = None
         self._server = server
@@ -94,7 +96,7 @@ class McpUpstream:
             await asyncio.sleep(0)  # Let the other upstreams start their commands before the slow import.
             from mcp_codemode.upstreams.mcp.oauth import Login
 
-            self._login = Login(self.name, self._server)
+            self._login = Login(self.name, self._server, self._config_path)
         reasons: list[CodemodeError] = []
         for route in routes(self._server):
             connection = Connection(self.name, self._server, self._roots, self._login)

@@ -1,0 +1,20 @@
+import os
+
+from mcp_codemode.cli.login import logout
+from mcp_codemode.config.models import Config, McpServer
+from mcp_codemode.models import Listing
+from mcp_codemode.upstreams.cache import CachedListing, forget_unused
+
+
+def test_a_listing_goes_with_its_login_or_when_long_unused(tmp_path, monkeypatch):
+    monkeypatch.setenv("MCP_CODEMODE_CACHE_DIR", str(tmp_path))
+    servers = {name: McpServer(url=f"http://127.0.0.1:9/{name}", transport="http") for name in ("old", "used", "crm")}
+    caches = {name: CachedListing(None, name, server) for name, server in servers.items()}
+    for name, cache in caches.items():
+        cache.save(Listing((), name))
+    for path in (tmp_path / "catalogs").iterdir():
+        os.utime(path, (0, 0))
+    assert not any(caches[name].save(Listing((), name)) for name in ("used", "crm"))
+    forget_unused()
+    logout(Config(mcp_servers=servers), "crm")
+    assert [name for name, cache in caches.items() if cache.load()] == ["used"]
