@@ -22,7 +22,9 @@ def pytest_collection_modifyitems(config, items):
     left_out = {"corpus": not CORPUS, "slow": not config.getoption("--slow")}
     dropped = [item for item in items if any(out and item.get_closest_marker(m) for m, out in left_out.items())]
     config.hook.pytest_deselected(items=dropped)
-    items[:] = [item for item in items if item not in dropped]
+    # Files with the longest tests start first, so that no worker is left with one at the end.
+    longest = {item.path for item in items if item.get_closest_marker("slow") and item.get_closest_marker("timeout")}
+    items[:] = sorted((item for item in items if item not in dropped), key=lambda item: item.path not in longest)
 
 
 def pytest_terminal_summary(terminalreporter, config):

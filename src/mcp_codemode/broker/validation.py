@@ -14,11 +14,14 @@ from mcp_codemode.models import Json, Tool
 
 MAX_PROBLEMS = 5
 MAX_REPAIRS = 200
+MANY_DEFINITIONS = 100
+"""Past this, a validator may take tens of megabytes, so few such are kept."""
 
 
 def violations(entry: Entry, arguments: Json, *, only: Collection[str] | None = None) -> list[str]:
     """What the schema has against these arguments, or against the values of the keys in `only`."""
-    validator = _validator(entry.tool)
+    shared = entry.tool.schemas.input.get("$defs")
+    validator = (_few if isinstance(shared, dict) and len(shared) > MANY_DEFINITIONS else _many)(entry.tool)
     try:
         if validator.is_valid(arguments):
             return []
@@ -64,7 +67,6 @@ def _explain(entry: Entry, error: jsonschema_rs.ValidationError) -> str:
     return f"{name}{''.join(f'[{part!r}]' for part in rest)[:200]}: {message}{expected}"
 
 
-@lru_cache(maxsize=2048)
 def _validator(tool: Tool) -> jsonschema_rs.Validator:
     schema = tool.schemas.input
     try:
@@ -82,6 +84,9 @@ def _validator(tool: Tool) -> jsonschema_rs.Validator:
     except (ValueError, RecursionError, jsonschema_rs.ReferencingError):
         pass
     return _compile({})
+
+
+_many, _few = lru_cache(2048)(_validator), lru_cache(16)(_validator)
 
 
 def _compile(schema: Json) -> jsonschema_rs.Validator:

@@ -189,7 +189,7 @@ class Driver:
 
     def prepare(self, name="op", /, *, seconds=30, **kwargs):
         entry = self.section.find(name)
-        arguments, problems = bind(entry.parameters, [], with_binary(kwargs))
+        arguments, problems = bind(entry.parameters, [], with_binary(kwargs, []))
         if problems := problems or violations(entry, json.loads(json.dumps(arguments))):
             raise Refused("; ".join(problems))
         deadline = asyncio.get_running_loop().time() + seconds

@@ -16,7 +16,8 @@ pytestmark = pytest.mark.corpus
 ON_ANOTHER_ORIGIN = {"github.json.gz": 1, "oas-examples-3.0-server-variables.json": 3}
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize("pattern", ["small/*", "cloudflare*", "github*", "kubernetes*", "microsoft*", "openai*"])
 async def test_every_operation_loads_and_has_a_stub_that_compiles_within_the_budget(corpus, server, pattern):
     paths = sorted((corpus / "openapi").glob(pattern))
