@@ -128,16 +128,19 @@ async def endless_loops(client: Client, gateway: psutil.Process) -> AsyncIterato
             if "limits.runSeconds" not in str(result.content):
                 raise RuntimeError(f"An endless loop ended otherwise than by its time limit: {result.content}")
 
-    def spinning() -> int:
+    def processor_seconds() -> dict[int, float]:
         with suppress(psutil.NoSuchProcess):
-            return sum(worker.status() == psutil.STATUS_RUNNING for worker in workers(gateway))
-        return 0
+            return {worker.pid: worker.cpu_times().user for worker in workers(gateway)}
+        return {}
 
     async with asyncio.TaskGroup() as group:
         loops = [group.create_task(spin()) for _ in range(LOOPS * 2)]
         async with asyncio.timeout(60):
-            while spinning() < LOOPS:
-                await asyncio.sleep(0.1)
+            spinning = 0
+            while spinning < LOOPS:
+                before = processor_seconds()
+                await asyncio.sleep(0.5)
+                spinning = sum(seconds > before.get(pid, seconds) for pid, seconds in processor_seconds().items())
         yield
         for loop in loops:
             loop.cancel()

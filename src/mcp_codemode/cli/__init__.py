@@ -1,6 +1,5 @@
 """The `mcp-codemode` command. Each subcommand imports what it needs, so that `--help` and the handshake stay quick."""
 
-import gc
 import io
 import logging
 import sys
@@ -10,6 +9,7 @@ from typing import Annotated
 import typer
 
 from mcp_codemode import __version__
+from mcp_codemode.cli.startup import quick_imports
 from mcp_codemode.errors import CodemodeError, ConfigError
 
 app = typer.Typer(
@@ -71,22 +71,18 @@ def serve(
     """Run the gateway for a host."""
     if not http and (host is not None or port is not None):
         raise typer.BadParameter("--host and --port need --http.")
-    # Imports make no garbage, yet looking for it would add a fifth to the time before the handshake.
-    gc.disable()
-    from mcp_codemode.cli.lifetime import open_core, run_until_signalled
+    with quick_imports():
+        from mcp_codemode.cli.lifetime import open_core, run_until_signalled
 
-    core = open_core(config)
-    if http:
-        from mcp_codemode.server.http import serve as serve_http
+        core = open_core(config)
+        if http:
+            from mcp_codemode.server.http import serve as serve_http
 
-        serving = serve_http(core, host or "127.0.0.1", 8000 if port is None else port)
-    else:
-        from mcp_codemode.server.stdio import serve as serve_stdio
+            serving = serve_http(core, host or "127.0.0.1", 8000 if port is None else port)
+        else:
+            from mcp_codemode.server.stdio import serve as serve_stdio
 
-        serving = serve_stdio(core)
-    gc.freeze()
-    gc.set_threshold(20_000)  # A large catalog is millions of objects, none of them garbage either.
-    gc.enable()
+            serving = serve_stdio(core)
     run_until_signalled(serving, signalled=0)
 
 
