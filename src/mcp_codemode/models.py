@@ -121,4 +121,3 @@ class Listing:
     tools: tuple[Tool, ...]
     instructions: str = ""
     prompts: tuple[Json, ...] = ()
-    has_resources: bool = False

@@ -62,6 +62,14 @@ async def test_policy_keys_decide_what_exists(lab, policy, keys, visible):
         assert (await gateway.execute("sorted(dir(tools.lab))")).value == visible
 
 
+async def test_a_frame_that_skips_the_sdk_meets_the_same_policy(lab):
+    request = json.dumps({"server": "lab", "name": "wipe", "kwargs": {"item": 1}})
+    async with lab.gateway(policy={"deny": ["lab.wipe"]}) as gateway:
+        result = await gateway.execute(f"from wit_world import exchange\nexchange('wq9 call ' + {request!r})")
+    assert "policy denies" in result.value
+    assert lab.items("wipe") == []
+
+
 async def test_a_pattern_that_matches_nothing_is_warned_about(lab, caplog):
     async with lab.gateway({"lab": lab.server(reads=["gte"])}, policy={"deny": ["lab.wpie", "lab.wipe"]}):
         await until(lambda: len(caplog.messages) == 2)

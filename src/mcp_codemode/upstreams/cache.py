@@ -33,7 +33,7 @@ class CachedListing:
             if data["version"] != VERSION:
                 return None
             tools = tuple(map(tool_from_definition, data["tools"]))
-            return Listing(tools, data["instructions"], tuple(data["prompts"]), data["hasResources"])
+            return Listing(tools, data["instructions"], tuple(data["prompts"]))
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             return None
 
@@ -45,7 +45,6 @@ class CachedListing:
                 "tools": [tool.definition for tool in listing.tools],
                 "instructions": listing.instructions,
                 "prompts": listing.prompts,
-                "hasResources": listing.has_resources,
             }
         )
         changed, self._stored = data != self._stored, data

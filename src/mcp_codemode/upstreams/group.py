@@ -58,9 +58,6 @@ class UpstreamGroup:
         """An upstream's status, and its live listing or else the cached one."""
         return self.members[name].status, self._listings.get(name)
 
-    def is_live(self, name: str) -> bool:
-        return name in self._live
-
     def secrets(self) -> frozenset[str]:
         """Every credential that an upstream has obtained. The same object until there is a new one."""
         for upstream in self._remote:

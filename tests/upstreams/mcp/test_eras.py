@@ -51,10 +51,9 @@ async def test_arguments_arrive_also_where_they_are_repeated_as_headers(shop):
 
 async def test_instructions_prompts_and_resources_pass_through(shop):
     listing = shop.listing
-    assert (listing.instructions, listing.prompts, listing.has_resources) == (
+    assert (listing.instructions, listing.prompts) == (
         "Ask before you buy.",
         ({"name": "greet"},),
-        True,
     )
     assert (await shop.get_prompt("greet", {"who": "Ada"}))["messages"][0]["content"]["text"] == "Hello, Ada"
     assert json.loads((await shop.list_resources()).value) == [{"name": "stock", "uri": "shop://stock"}]

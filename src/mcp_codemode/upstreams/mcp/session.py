@@ -143,7 +143,6 @@ class Session:
             tuple(map(tool_from_definition, tools.values())),
             self._instructions,
             tuple(prompts.values()),
-            has_resources=self._offered.get("resources") is not None,
         )
 
     def _named(self, entries: list[Json], kind: str) -> dict[str, Json]:

@@ -249,7 +249,7 @@ class McpUpstream:
 
 
 def _content(listing: Listing) -> object:
-    return [tool.definition for tool in listing.tools], listing.instructions, listing.prompts, listing.has_resources
+    return [tool.definition for tool in listing.tools], listing.instructions, listing.prompts
 
 
 def _patience(call: Call | None) -> float:
