@@ -65,7 +65,7 @@ async def test_policy_keys_decide_what_exists(lab, policy, keys, visible):
 async def test_a_frame_that_skips_the_sdk_meets_the_same_policy(lab):
     request = json.dumps({"server": "lab", "name": "wipe", "kwargs": {"item": 1}})
     async with lab.gateway(policy={"deny": ["lab.wipe"]}) as gateway:
-        result = await gateway.execute(f"from wit_world import exchange\nexchange('wq9 call ' + {request!r})")
+        result = await gateway.execute(f"__import__('wit_world').exchange('wq9 call ' + {request!r})")
     assert "policy denies" in result.value
     assert lab.items("wipe") == []
 
