@@ -43,5 +43,6 @@ async def test_sessions_are_bounded_and_expire(lab, monkeypatch):
             await gateway.execute("x = 1", session=name)
         monkeypatch.setattr(sessions, "IDLE_SECONDS", 0)
         assert (await gateway.execute("x", session="c")).value == 1
+        await asyncio.sleep(0.001)  # Timers fire in order, so the session's has by now.
         assert "most recently used" in (await gateway.execute("x", session="a")).text
         assert "was idle" in (await gateway.execute("x", session="c")).text
