@@ -110,6 +110,12 @@ async def test_a_script_that_cannot_work_sends_nothing(gateway, shared_lab, code
     assert "early" not in shared_lab.items()
 
 
+async def test_a_misspelt_path_to_an_allowed_tool_is_refused_without_calling_it(gateway, shared_lab):
+    result = await gateway.execute("call_tool('tools.lab', 'pid', {})")
+    assert "nothing was sent" in result.text
+    assert shared_lab.calls("pid") == []
+
+
 async def test_a_wrong_key_shows_the_keys_that_were_there(gateway):
     result = await gateway.execute("r = tools.lab.echo(**{'hi' + 'ts': [1]})\nr['items']")
     assert "hits" in result.text.partition("KeyError")[2]

@@ -202,7 +202,8 @@ class Run:
         if problems := preflight.check(script, scope.rules.view(scope.catalog), rebound):
             for index, problem in enumerate(problems):
                 # A denied tool is not in the view. Through the broker, the attempt reaches the audit log.
-                if problem.unknown_tool and (entry := scope.catalog.find(problem.unknown_tool)):
+                entry = scope.catalog.find(problem.unknown_tool) if problem.unknown_tool else None
+                if entry and scope.rules.verdict(entry) == "deny":
                     try:
                         await self._services.broker.call(scope, Request(entry.server, entry.python_name, {}))
                     except CallError as error:
