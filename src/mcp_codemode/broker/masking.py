@@ -54,6 +54,10 @@ class Masker:
         masked = self._value(value)
         return data if masked == value else jsonio.dumps(masked)
 
+    def copy(self, value: Any) -> Any:
+        """A masked copy of a JSON value."""
+        return jsonio.loads(self.json(jsonio.dumps(value)))
+
     def result(self, result: Result) -> Result:
         self._refresh()
         if not self._forms:

@@ -118,7 +118,7 @@ class Broker:
             self._audit.write(scope.journal.head, record, request.decision, time.monotonic() - started)
         if error.outcome == "unknown" and not record.replayed:
             message = f"{message.rstrip('. ')}. Outcome unknown: the call may have taken effect."
-        body = error.body and jsonio.loads(self._masker.json(jsonio.dumps(error.body)))
+        body = error.body and self._masker.copy(error.body)
         return CallError(message, error.outcome, status=error.status, body=body)
 
     async def _route(self, scope: Scope, request: Request) -> Result:

@@ -182,7 +182,7 @@ class Run:
     async def _elicit(self, question: Json) -> Json:
         assert self._channel.elicit
         with self._clock.paused(), anyio.move_on_after(self._services.settings.limits.approval_seconds):
-            return await self._channel.elicit(jsonio.loads(self._services.masker.json(jsonio.dumps(question))))
+            return await self._channel.elicit(self._services.masker.copy(question))
         return {"action": "cancel"}
 
     def _report_loss(self, session: Session, name: str, script: Script) -> None:

@@ -14,7 +14,7 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Pro
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from mcp_codemode import __version__, description, jsonio
+from mcp_codemode import __version__, description
 from mcp_codemode.catalog import nearest
 from mcp_codemode.errors import CallError
 from mcp_codemode.gateway import Core
@@ -108,14 +108,11 @@ class Adapter:
             "annotations": {"readOnlyHint": harmless, "destructiveHint": not harmless},
         }
         direct = passthrough.direct_tools(catalog, core.config.codemode.direct)
-        return [tool, *(self._masked(passthrough.direct_definition(*item)) for item in direct.items())]
+        return [tool, *(self._core.masker.copy(passthrough.direct_definition(*item)) for item in direct.items())]
 
     async def _prompts(self, caller: Caller) -> list[types.Prompt]:
         prompts = passthrough.prompts(await self._core.listed(caller), caller.rules)
         return [prompt.model_copy(update={"name": name}) for name, (_, prompt) in prompts.items()]
-
-    def _masked(self, value: Json) -> Any:
-        return jsonio.loads(self._core.masker.json(jsonio.dumps(value)))
 
     async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
         caller = self._identify(context)
@@ -138,7 +135,7 @@ class Adapter:
                 result = await self._core.upstreams.members[server].get_prompt(prompt.name, params.arguments or {})
         except (CallError, TimeoutError) as error:
             raise MCPError(types.INTERNAL_ERROR, self._core.masker.text(f"{server}: {error or 'no answer'}")) from None
-        return types.GetPromptResult.model_validate(self._masked(result))
+        return types.GetPromptResult.model_validate(self._core.masker.copy(result))
 
     async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> Answer:
         caller, arguments = self._identify(context), params.arguments or {}
