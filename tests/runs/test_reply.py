@@ -111,6 +111,7 @@ async def test_a_script_that_cannot_work_sends_nothing(gateway, shared_lab, code
 
 
 async def test_a_misspelt_path_to_an_allowed_tool_is_refused_without_calling_it(gateway, shared_lab):
+    assert (await gateway.execute("tools.lab.get(1)")).ok  # The server's tools are listed by now.
     result = await gateway.execute("call_tool('tools.lab', 'pid', {})")
     assert "nothing was sent" in result.text
     assert shared_lab.calls("pid") == []
