@@ -16,8 +16,9 @@ HERE = Path(__file__).resolve().parent
 IMAGE = HERE / "codemode_sandbox" / "image"
 # Each source, by its place on the guest's import path.
 SOURCES = {
-    **{f"guest/{path.name}": path for path in sorted((HERE / "guest").iterdir()) if path.suffix in (".py", ".wit")},
-    "guest/limits.py": HERE / "codemode_sandbox" / "limits.py",
+    **{path.relative_to(HERE).as_posix(): path for path in sorted((HERE / "guest").rglob("*.py"))},
+    "guest/world.wit": HERE / "guest" / "world.wit",
+    **{f"guest/{name}": HERE / "codemode_sandbox" / name for name in ("limits.py", "predefined.py")},
 }
 IMMORTAL = HERE / "immortal.py"
 COMPONENTIZE = "import componentize_py; componentize_py.script()"
@@ -54,9 +55,10 @@ def build():
 def _componentize(scratch, sources):
     """Returns the folder that holds the image, and what the guest wrote beside it while it was being built."""
     root, made, environment = scratch / "root", scratch / "root" / "made", scratch / "environment"
-    for folder in (made, root / "guest", environment / "lib" / "site-packages"):
+    for folder in (made, environment / "lib" / "site-packages"):
         folder.mkdir(parents=True)
     for name, content in sources.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(content)
     shutil.copytree(metadata.distribution("tzdata").locate_file("tzdata"), root / "tzdata")
     arguments = ["-q", "-d", "guest/world.wit", "-w", "sandbox", "componentize", "guest.app", "-o", "made/guest.wasm"]

@@ -17,9 +17,11 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 def prepare(*extras: str) -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 (this runs before anything has checked)
         sys.exit(f"mcp-codemode needs Python 3.11 or newer, and this is {sys.version.split()[0]}.")
-    # Installing again is what rebuilds the sandbox's image, so the guest's source counts too.
+    # Installing again is what rebuilds the sandbox's image, so the image's sources count too.
     guest = sorted(p for p in (ROOT / "sandbox/guest").rglob("*") if p.suffix in (".py", ".wit"))
-    digest = hashlib.sha256(b"".join(p.read_bytes() for p in [ROOT / "pyproject.toml", *guest])).hexdigest()
+    copied = ["codemode_sandbox/limits.py", "codemode_sandbox/predefined.py", "hatch_build.py", "immortal.py"]
+    inputs = [ROOT / "pyproject.toml", *guest, *(ROOT / "sandbox" / name for name in copied)]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
     stamps = [VENV / f"installed-{extra}" for extra in extras]
     built = (ROOT / "sandbox/codemode_sandbox/image").is_dir()
     if built and all(stamp.exists() and stamp.read_text() == digest for stamp in stamps):

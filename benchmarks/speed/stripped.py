@@ -4,8 +4,8 @@ from typing import Any
 from unittest.mock import patch
 
 from mcp_codemode.cli import main
-from mcp_codemode.runs.script import Script
-from mcp_codemode.runs.survey import Survey
+from mcp_codemode.script.preparation import Script
+from mcp_codemode.script.survey import Survey
 
 
 async def _nothing(*_: Any, **__: Any) -> None:
@@ -20,10 +20,10 @@ async def _as_sent(code: str, _: object) -> Script:
 
 
 for target, replacement in {
-    "runs.runner.prepare": _as_sent,
-    "runs.preflight.servers_called": lambda *_: set(),
-    "runs.preflight.check": lambda *_: [],
-    "runs.shapes.Shapes.learn": lambda *_: None,
+    "runs.run.prepare": _as_sent,
+    "script.preflight.servers_called": lambda *_: set(),
+    "script.preflight.check": lambda *_: [],
+    "shapes.learning.Shapes.learn": lambda *_: None,
     "runs.history.take_abandoned": _nothing,
     "store.journal.Journal.announce": _nothing,
     "store.journal.Journal.settle": lambda _, call, outcome, *__, **___: setattr(call, "outcome", outcome),

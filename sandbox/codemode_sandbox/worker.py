@@ -157,10 +157,10 @@ class _Worker:
             kind, answer = self._gateway.receive()
             if kind != wire.LARGE:
                 return answer
-            from codemode_sandbox import pieces
+            from codemode_sandbox import large_results
 
             letter = answer.index(wire.VALUE)
-            self._pieces = pieces.stream(memoryview(answer)[letter + 1 :])
+            self._pieces = large_results.stream(memoryview(answer)[letter + 1 :])
             return answer[:letter] + wire.PIECE
         if kind == wire.PIECE:
             return next(self._pieces, b"")

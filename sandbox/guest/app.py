@@ -5,7 +5,8 @@ import sys
 
 import wit_world
 
-from guest import channel, entropy, heap, loop, runner, script, sdk, shims, stdlib, streams
+from guest.runtime import channel, entropy, heap, loop, runner, script, shims, stdlib, streams
+from guest.sdk import api
 
 _REHEARSED = """
 row = await tools.a.b(n=1, s="x")
@@ -48,7 +49,7 @@ class WitWorld(wit_world.WitWorld):
 
 def _bake():
     stdlib.load()
-    for part in (shims, entropy, loop, sdk, streams):
+    for part in (shims, entropy, loop, api, streams):
         part.install()
     stdlib.seal()
     runner.forget()

@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from mcp_codemode.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from mcp_codemode.config import load_config
     from mcp_codemode.errors import CodemodeError
     from mcp_codemode.gateway import Gateway
 
 __all__ = ["CodemodeError", "Gateway", "load_config"]
-__version__ = "0.1.0"
 
 _HOMES = {"CodemodeError": "errors", "Gateway": "gateway", "load_config": "config"}
 

@@ -119,8 +119,8 @@ class Catalog:
                     return entry
         return None
 
-    def unknown(self, server: str, name: str | None = None) -> str:
-        """Say that a server, or its tool, does not exist, and what was probably meant."""
+    def unknown(self, server: str, name: str | None = None) -> "UnknownName":
+        """That a server, or its tool, does not exist, and what was probably meant."""
         section = self.section(server)
         if section is None or name is None:
             names = [s.python_name for s in self.sections]
@@ -133,10 +133,18 @@ class Catalog:
             close = [f"tools.{section.python_name}.{n}" for n in nearest(name, names)]
             close += [e.path for e in self if e.python_name == name][:2]
         if close:
-            return f"{text} Did you mean {' or '.join(close)}?"
+            likeliest = self.find(close[0]) or self.find(f"{close[0]}.{name}")
+            return UnknownName(f"{text} Did you mean {' or '.join(close)}?", likeliest)
         if len(listed := ", ".join(names)) <= 400:
-            return f"{text} Available: {listed or 'none'}."
-        return f"{text} Find the right one with search_tools(...)."
+            return UnknownName(f"{text} Available: {listed or 'none'}.")
+        return UnknownName(f"{text} Find the right one with search_tools(...).")
+
+
+@dataclass(frozen=True)
+class UnknownName:
+    text: str
+    likeliest: Entry | None = None
+    """The tool that the text suggests first, or the one of that name on the server that it suggests."""
 
 
 def make_section(name: str, python_name: str, server: Server, status: Status, listing: Listing | None) -> Section:
@@ -182,6 +190,26 @@ class LiveCatalog:
         if old is None or old.listing is not listing:
             return make_section(name, python_name, self.upstreams.servers[name], status, listing)
         return old if old.status == status else replace(old, status=status)
+
+
+class Snapshot:
+    """The catalog that one run keeps. It changes only to take in a server that had not listed its tools."""
+
+    def __init__(self, live: LiveCatalog, view: Callable[[Catalog], Catalog]) -> None:
+        """`view` takes out what the caller's policy denies."""
+        self.upstreams = live.upstreams
+        self.whole = live.current
+        self._live = live
+        self._view = view
+
+    @property
+    def visible(self) -> Catalog:
+        return self._view(self.whole)
+
+    async def fill(self, servers: Iterable[str], seconds: float) -> None:
+        """Wait for these servers' first listings."""
+        await self.upstreams.connected(servers, seconds)
+        self.whole = self.whole.filled_from(self._live.current)
 
 
 @cache

@@ -4,7 +4,9 @@ CodemodeError
 ├── ConfigError      the config, or a host's file, cannot be used
 ├── UpstreamError    an upstream cannot be reached or loaded
 ├── StoreError       run records cannot be read or written
+├── Refusal          a script is not run, or its lookup is not answered
 └── CallError        one call failed; the script sees it as `ToolError`
+    └── BadArguments     its arguments do not fit the tool, so it was not sent
 """
 
 from typing import Any, Literal
@@ -28,6 +30,10 @@ class StoreError(CodemodeError):
     """The store cannot be read or written."""
 
 
+class Refusal(CodemodeError):
+    """A script is not run, or its lookup is not answered. The message is for the model."""
+
+
 class CallError(CodemodeError):
     """A call gave no result. `outcome` is "unknown" when the upstream may have acted on it all the same."""
 
@@ -36,3 +42,7 @@ class CallError(CodemodeError):
         self.outcome = outcome
         self.status = status
         self.body = body
+
+
+class BadArguments(CallError):
+    """A call's arguments do not fit its tool, so it was not sent."""

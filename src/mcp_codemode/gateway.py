@@ -10,9 +10,8 @@ import anyio
 
 from codemode_sandbox import Sandbox
 from mcp_codemode import description, files
-from mcp_codemode.broker.approval import Answer, PendingCall
+from mcp_codemode.broker.approval import Consent, PendingCall
 from mcp_codemode.broker.audit import AuditLog
-from mcp_codemode.broker.masking import Masker
 from mcp_codemode.broker.policy import Rules, unmatched_patterns
 from mcp_codemode.broker.route import Broker
 from mcp_codemode.catalog import Catalog, LiveCatalog
@@ -20,10 +19,11 @@ from mcp_codemode.config.models import Config
 from mcp_codemode.description import ToolDefinition
 from mcp_codemode.errors import CodemodeError
 from mcp_codemode.runs.callers import LOCAL, Caller, Channel, Turns
-from mcp_codemode.runs.runner import Run, RunResult, Services
+from mcp_codemode.runs.run import Run, RunResult, Services
 from mcp_codemode.runs.sessions import Sessions
-from mcp_codemode.runs.shapes import Shapes
 from mcp_codemode.search import SearchIndex
+from mcp_codemode.secrets import Masker
+from mcp_codemode.shapes.learning import Shapes
 from mcp_codemode.store import open_store
 from mcp_codemode.upstreams.group import UpstreamGroup
 
@@ -172,7 +172,7 @@ class Gateway:
         channel = Channel(ask=self._ask if self._approve else None)
         return await core.run(core.caller(), channel).execute(code, session or "", resume or "")
 
-    async def _ask(self, calls: Sequence[PendingCall]) -> Answer:
+    async def _ask(self, calls: Sequence[PendingCall]) -> Consent:
         return "once" if self._approve and await self._approve(calls) else "no"
 
     def _open(self) -> Core:

@@ -3,7 +3,7 @@ import logging
 
 import anyio
 
-from mcp_codemode.broker.masking import MASK, Masker
+from mcp_codemode.secrets import MASK, Masker
 from tests.lab import body
 from tests.support import until
 

@@ -5,7 +5,7 @@ import anyio
 import pytest
 
 from mcp_codemode import CodemodeError, Gateway, load_config
-from mcp_codemode.runs.report import FAILURE_CHARS
+from mcp_codemode.budgets import FAILURE_CHARS
 from tests.lab import body
 from tests.support import until
 

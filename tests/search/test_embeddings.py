@@ -16,7 +16,8 @@ import pytest
 
 from mcp_codemode.broker.policy import Rules
 from mcp_codemode.config.models import Policy, Search
-from mcp_codemode.search import SearchIndex, embeddings
+from mcp_codemode.search import SearchIndex
+from mcp_codemode.search.embedding import similarity
 from tests.lab import COMMAND, Lab, body, cli
 from tests.search.support import ORDINARY, catalog_of, running, tool
 from tests.support import missing, until
@@ -70,7 +71,7 @@ def workers(parent=None):
     found = []
     for child in psutil.Process(parent).children(recursive=True):
         with suppress(psutil.Error):
-            found += [child] * ("mcp_codemode.search.worker" in child.cmdline())
+            found += [child] * ("mcp_codemode.search.embedding.worker" in child.cmdline())
     return found
 
 
@@ -81,7 +82,7 @@ async def best(index, query, catalog=CATALOG):
 
 
 async def test_the_model_starts_for_the_first_search_and_finds_by_meaning(model_folder, monkeypatch):
-    monkeypatch.setattr(embeddings, "START_SECONDS", 0)
+    monkeypatch.setattr(similarity, "START_SECONDS", 0)
     async with running("auto") as index:
         index.update(CATALOG)
         await anyio.wait_all_tasks_blocked()
@@ -118,7 +119,7 @@ async def test_a_restart_embeds_only_what_changed_and_asks_the_hub_nothing(empty
 
 
 async def test_a_damaged_vector_cache_is_rebuilt_and_a_killed_model_comes_back(model_folder, empty_cache, monkeypatch):
-    monkeypatch.setattr(embeddings, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(similarity, "RETRY_SECONDS", 0)
     async with running("onnx", str(model_folder), warm=CATALOG) as index:
         (path,) = empty_cache.glob("vectors/*")
         path.write_bytes(b"not a database" * 100)
@@ -181,7 +182,7 @@ async def test_a_large_catalog_starts_the_model_at_low_priority_and_it_dies_with
     ],
 )
 def test_the_backend_follows_the_config_and_what_is_installed(settings, installed, status, monkeypatch):
-    monkeypatch.setattr(embeddings, "find_spec", lambda name: name in installed.split())
+    monkeypatch.setattr(similarity, "find_spec", lambda name: name in installed.split())
     assert SearchIndex(Search(**settings)).status.startswith(status)
 
 

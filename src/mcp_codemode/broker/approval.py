@@ -28,8 +28,8 @@ class PendingCall:
     arguments: Json
 
 
-Answer = Literal["once", "always", "no"]
-Ask = Callable[[Sequence[PendingCall]], Awaitable[Answer]]
+Consent = Literal["once", "always", "no"]
+Ask = Callable[[Sequence[PendingCall]], Awaitable[Consent]]
 
 
 class Approvals:
@@ -118,7 +118,7 @@ def _shortened(value: Any, room: int) -> Any:
 def by_elicitation(elicit: Elicit) -> Ask:
     """Ask through the host, with a form that approves once when it is accepted as it stands."""
 
-    async def ask(calls: Sequence[PendingCall]) -> Answer:
+    async def ask(calls: Sequence[PendingCall]) -> Consent:
         tools = ", ".join(dict.fromkeys(call.tool for call in calls))
         always = {"type": "boolean", "title": f"Allow {tools} until the gateway stops", "default": False}
         form = {"type": "object", "properties": {"always": always}}

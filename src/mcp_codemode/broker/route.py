@@ -12,13 +12,14 @@ from mcp_codemode import jsonio
 from mcp_codemode.broker.approval import Approvals, PendingCall
 from mcp_codemode.broker.arguments import bind, with_binary
 from mcp_codemode.broker.audit import AuditLog
-from mcp_codemode.broker.masking import MASK, Masker
 from mcp_codemode.broker.policy import Rules
-from mcp_codemode.broker.replay import Replay
 from mcp_codemode.broker.validation import violations
-from mcp_codemode.catalog import Catalog, Entry, LiveCatalog, Section
-from mcp_codemode.errors import CallError
+from mcp_codemode.budgets import TOOL_ERROR_CHARS
+from mcp_codemode.catalog import Entry, LiveCatalog, Section, Snapshot
+from mcp_codemode.errors import BadArguments, CallError
+from mcp_codemode.ledger.replay import Replay
 from mcp_codemode.models import Call, Json, Peer, Result, Schemas, Tool
+from mcp_codemode.secrets import MASK, Masker
 from mcp_codemode.store.journal import Journal
 from mcp_codemode.store.records import CallRecord
 
@@ -26,8 +27,6 @@ logger = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 30
 """How long a call waits for a server that has never listed its tools."""
-MAX_ERROR_CHARS = 4000
-BAD_ARGUMENTS = "Bad arguments, not sent"
 
 _URI = {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]}
 READ_RESOURCE = Tool("read_resource", "", lambda: Schemas(_URI))
@@ -64,8 +63,7 @@ class Request:
 class Scope:
     """What the calls of one run share."""
 
-    catalog: Catalog
-    """The run's snapshot, before policy."""
+    snapshot: Snapshot
     rules: Rules
     journal: Journal
     approvals: Approvals
@@ -78,7 +76,6 @@ class Scope:
 
 class Broker:
     def __init__(self, catalog: LiveCatalog, masker: Masker, audit: AuditLog | None) -> None:
-        self._catalog = catalog
         self._upstreams = catalog.upstreams
         self._masker = masker
         self._audit = audit
@@ -108,8 +105,8 @@ class Broker:
 
     def _settle(self, scope: Scope, request: Request, started: float, error: CallError) -> CallError:
         message = self._masker.text(str(error))
-        if len(message) > MAX_ERROR_CHARS:
-            message = f"{message[:MAX_ERROR_CHARS]}… [{len(message) - MAX_ERROR_CHARS:,} characters cut]"
+        if len(message) > TOOL_ERROR_CHARS:
+            message = f"{message[:TOOL_ERROR_CHARS]}… [{len(message) - TOOL_ERROR_CHARS:,} characters cut]"
         record = request.record or scope.journal.open(
             request.tool, self._masker.json(jsonio.dumps(request.kwargs, sort_keys=True)), request.line, writes=False
         )
@@ -119,7 +116,8 @@ class Broker:
         if error.outcome == "unknown" and not record.replayed:
             message = f"{message.rstrip('. ')}. Outcome unknown: the call may have taken effect."
         body = error.body and self._masker.copy(error.body)
-        return CallError(message, error.outcome, status=error.status, body=body)
+        kind = BadArguments if isinstance(error, BadArguments) else CallError
+        return kind(message, error.outcome, status=error.status, body=body)
 
     async def _route(self, scope: Scope, request: Request) -> Result:
         entry = await self._resolve(scope, request)
@@ -166,8 +164,8 @@ class Broker:
         return result
 
     async def _resolve(self, scope: Scope, request: Request) -> Entry:
-        section = scope.catalog.section(request.server)
-        if section and section.listing is None and scope.rules.view(scope.catalog).section(section.name):
+        section = scope.snapshot.whole.section(request.server)
+        if section and section.listing is None and scope.snapshot.visible.section(section.name):
             section = await self._await_listing(scope, section)
         if isinstance(request.name, Tool):
             if section:
@@ -175,14 +173,13 @@ class Broker:
         elif section and (entry := section.find(request.name)):
             return entry
         name = request.name if isinstance(request.name, str) else None
-        raise CallError(scope.rules.view(scope.catalog).unknown(request.server, name))
+        raise CallError(scope.snapshot.visible.unknown(request.server, name).text)
 
     async def _await_listing(self, scope: Scope, section: Section) -> Section:
         """Fill the one gap that a run's snapshot may have: a server that was not there yet."""
         seconds = self._upstreams.servers[section.name].call_seconds or CONNECT_SECONDS
-        await self._upstreams.connected([section.name], min(seconds, scope.clock.remaining * 0.9))
-        scope.catalog = scope.catalog.filled_from(self._catalog.current)
-        section = scope.catalog.section(section.name) or section
+        await scope.snapshot.fill([section.name], min(seconds, scope.clock.remaining * 0.9))
+        section = scope.snapshot.whole.section(section.name) or section
         if section.listing is None:
             raise CallError(f"Not sent: {section.state_text}")
         return section
@@ -196,7 +193,7 @@ class Broker:
             kwargs = dict(zip(kwargs, values, strict=True))
         arguments, problems = bind(entry.parameters, args, kwargs)
         if problems := problems or violations(entry, _plain(arguments) if request.has_media else arguments):
-            raise CallError(f"{BAD_ARGUMENTS}: {'; '.join(problems[:10])}.")
+            raise BadArguments(f"Bad arguments, not sent: {'; '.join(problems[:10])}.")
         arguments_json = jsonio.dumps(arguments, sort_keys=True)
         if any(MASK.encode() in data for data in (arguments_json, *binaries)):
             raise CallError(

@@ -61,9 +61,9 @@ def _explain(entry: Entry, error: jsonschema_rs.ValidationError) -> str:
         return message
     key, *rest = error.instance_path
     name = next((name for name, original in entry.parameters.keys.items() if original == key), key)
-    expected = (
-        "" if rest or "is not of type" in message else f" (expected {entry.parameters.type_text(str(key))[:200]})"
-    )
+    expected = ""
+    if not rest and not isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Type):
+        expected = f" (expected {entry.parameters.type_text(str(key))[:200]})"
     return f"{name}{''.join(f'[{part!r}]' for part in rest)[:200]}: {message}{expected}"
 
 

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from mcp_codemode import __version__
 from mcp_codemode.cli.startup import quick_imports
 from mcp_codemode.errors import CodemodeError, ConfigError
+from mcp_codemode.version import __version__
 
 app = typer.Typer(
     help="Put MCP servers and OpenAPI services behind one execute_code tool.",

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from codemode_stubgen import package
 from mcp_codemode import jsonio
+from mcp_codemode.budgets import count
 from mcp_codemode.catalog import Catalog
 from mcp_codemode.cli.lifetime import open_core, run_until_signalled
 from mcp_codemode.errors import ConfigError
 from mcp_codemode.gateway import Core
-from mcp_codemode.runs.report import count
 
 CONNECT_SECONDS = 60
 """A first `npx` or `uvx` has a download to make."""

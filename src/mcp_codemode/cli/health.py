@@ -11,13 +11,13 @@ from rich.table import Table
 
 from codemode_sandbox import SandboxError
 from mcp_codemode import files, jsonio
+from mcp_codemode.budgets import count
 from mcp_codemode.catalog import Section
 from mcp_codemode.cli.catalog import CONNECT_SECONDS
 from mcp_codemode.cli.lifetime import open_core, run_until_signalled
 from mcp_codemode.config.models import Config
 from mcp_codemode.gateway import Core
 from mcp_codemode.models import Json
-from mcp_codemode.runs.report import count
 
 BYTES_PER_TOKEN = 4
 """Rough, and so labelled as an estimate."""

@@ -12,11 +12,11 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from mcp_codemode import files
+from mcp_codemode.budgets import count
 from mcp_codemode.config import load_config
 from mcp_codemode.config.models import Settings
 from mcp_codemode.errors import CodemodeError
 from mcp_codemode.models import Json
-from mcp_codemode.runs.report import count
 from mcp_codemode.store import open_store
 from mcp_codemode.store.base import Store
 from mcp_codemode.store.records import Head, assemble

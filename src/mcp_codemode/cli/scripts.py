@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from codemode_sandbox import MAX_SCRIPT_BYTES
-from mcp_codemode.broker.approval import Answer, PendingCall, question
+from mcp_codemode.broker.approval import Consent, PendingCall, question
 from mcp_codemode.cli.lifetime import open_core, run_until_signalled
 from mcp_codemode.errors import ConfigError
 from mcp_codemode.runs.callers import Channel
@@ -37,7 +37,7 @@ def run(config: Path | None, code: str, resume: str) -> int:
     return run_until_signalled(execute())
 
 
-async def _ask(calls: Sequence[PendingCall]) -> Answer:
+async def _ask(calls: Sequence[PendingCall]) -> Consent:
     print(f"{question(calls)}\n[y]es, [a]lways in this run, [N]o: ", end="", file=sys.stderr, flush=True)
     loop = asyncio.get_running_loop()
     typed: asyncio.Queue[bytes] = asyncio.Queue()

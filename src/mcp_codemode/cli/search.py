@@ -21,7 +21,7 @@ def search(config: Path | None, queries: list[str], *, limit: int, server: str |
             catalog = caller.rules.view(core.catalog.current)
             section = find_server(catalog, server) if server else None
             if server and not section:
-                raise ConfigError(catalog.unknown(server))
+                raise ConfigError(catalog.unknown(server).text)
             searched = [section] if section else catalog.sections
             await core.upstreams.connected([s.name for s in searched if not s.listing], CONNECT_SECONDS / 4)
             await caller.shapes.load()

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from mcp_codemode.broker.approval import Ask
 from mcp_codemode.broker.policy import Rules
+from mcp_codemode.errors import Refusal
 from mcp_codemode.models import Elicit, Progress
-from mcp_codemode.runs.report import Refusal
 from mcp_codemode.runs.sessions import Sessions
-from mcp_codemode.runs.shapes import Shapes
+from mcp_codemode.search.discovery import DiscoveryMemory
+from mcp_codemode.shapes.learning import Shapes
 
 LOCAL = "local"
 """The caller on stdio, on the command line and in the library. A token's is `http:NAME`."""
@@ -46,6 +47,7 @@ class Caller:
     turns: Turns
     sessions: Sessions
     shapes: Shapes
+    discovery: DiscoveryMemory = field(default_factory=DiscoveryMemory)
     approved: set[str] = field(default_factory=set)
     """Tools that need no further approval until the gateway stops."""
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from mcp_codemode.errors import StoreError
-from mcp_codemode.runs.report import Refusal, ledger
+from mcp_codemode.errors import Refusal, StoreError
+from mcp_codemode.runs.reply import call_list
 from mcp_codemode.store.base import Store
-from mcp_codemode.store.records import Head, Record, assemble, encode
+from mcp_codemode.store.records import Head, RunRecord, assemble, encode
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ WIND_DOWN_POLLS = 20
 """A retry can arrive while the run that it repeats is still being cancelled. This is how long that may take."""
 
 
-async def load(store: Store, caller: str, run_id: str) -> tuple[Head, Record]:
+async def load(store: Store, caller: str, run_id: str) -> tuple[Head, RunRecord]:
     """Raises `Refusal`. Another caller's run is as unknown as one that never was."""
     try:
         found = await store.read(run_id) if run_id.isascii() and run_id.isalnum() else None
@@ -33,14 +33,14 @@ async def load(store: Store, caller: str, run_id: str) -> tuple[Head, Record]:
     raise Refusal(f"Unknown run {run_id[:40]!r}. A run's id is in the last line of its reply; old records expire.")
 
 
-async def load_to_resume(store: Store, caller: str, run_id: str, *, by: str) -> Record:
+async def load_to_resume(store: Store, caller: str, run_id: str, *, by: str) -> RunRecord:
     """The record to replay from, with what other resumes of the same run have written since."""
     head, record = await load(store, caller, run_id)
     if head.status == "running":
         why = "it is still running" if head.in_progress else "its gateway or the store stopped before it ended"
         raise Refusal(
             f"Run {run_id} cannot be resumed, because its record is incomplete: {why}. Nothing ran. "
-            f"recall({run_id!r}).calls has what went out:\n{ledger(record.calls)}"
+            f"recall({run_id!r}).calls has what went out:\n{call_list(record.calls)}"
         )
     later = head.resumed_by[-MAX_RESUMES:]
     for other in later:  # Grows as the chain is followed.
@@ -54,7 +54,7 @@ async def load_to_resume(store: Store, caller: str, run_id: str, *, by: str) -> 
     return record
 
 
-async def take_abandoned(store: Store, caller: str, digest: str) -> tuple[Head, Record] | None:
+async def take_abandoned(store: Store, caller: str, digest: str) -> tuple[Head, RunRecord] | None:
     """A run of the same request that wrote, and whose reply never reached the model. Each is given once."""
     with suppress(StoreError):
         heads = await store.unreported(caller, digest)
@@ -77,7 +77,7 @@ def _runs_here(head: Head) -> bool:
     return head.is_local and head.in_progress
 
 
-def abandoned_text(head: Head, record: Record) -> str:
+def abandoned_text(head: Head, record: RunRecord) -> str:
     skip = (
         f"Its record is incomplete, so it cannot be resumed; recall({head.id!r}).calls has what went out."
         if head.status == "running"
@@ -85,13 +85,13 @@ def abandoned_text(head: Head, record: Record) -> str:
     )
     return (
         f"Not run: this same code ran as run {head.id}, which was cut off after it had written.\n"
-        f"{ledger(record.calls)}\n{skip} To run it anyway, send it again as it is."
+        f"{call_list(record.calls)}\n{skip} To run it anyway, send it again as it is."
     )
 
 
 async def _mark_reported(store: Store, head: Head) -> None:
     head.unreported = False
     try:
-        await store.append(head, encode(Record()), head_changed=True)
+        await store.append(head, encode(RunRecord()), head_changed=True)
     except StoreError as error:
         logger.warning("Run %s could not be updated: %s", head.id, error)

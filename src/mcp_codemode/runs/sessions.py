@@ -8,8 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from codemode_sandbox import Interpreter, Sandbox
-from mcp_codemode.errors import StoreError
-from mcp_codemode.runs.report import Refusal
+from mcp_codemode.errors import Refusal, StoreError
 from mcp_codemode.store.base import Store
 
 logger = logging.getLogger(__name__)

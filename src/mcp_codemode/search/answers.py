@@ -7,6 +7,7 @@ from itertools import chain, zip_longest
 
 from codemode_stubgen import Stub, signature, stub
 from codemode_stubgen.text import clip, first_sentence, one_line, printable, size
+from mcp_codemode.budgets import INSTRUCTIONS_BYTES, LINE_BYTES, MATCHES_BYTES, STUB_BYTES
 from mcp_codemode.catalog import Catalog, Entry, Section, nearest
 from mcp_codemode.errors import CodemodeError
 from mcp_codemode.models import Json
@@ -15,16 +16,11 @@ from mcp_codemode.search.index import PATIENCE_SECONDS, SearchIndex
 Observed = Callable[[Entry], Json | None]
 """Gives the learned schema of a tool's results."""
 
-STUB_BYTES = 850
-"""Keeps five matches under 1,500 tokens."""
-LINE_BYTES = 200
-MATCHES_BYTES = 13_000
-INSTRUCTIONS_BYTES = 2000
 MAX_QUERIES, MAX_LIMIT, QUERY_CHARS = 50, 100, 1000
 
 
 @dataclass
-class Answer:
+class SearchAnswer:
     stubs: dict[Entry, Stub] = field(default_factory=dict)
     """The matches, best first."""
     text: str = ""
@@ -50,18 +46,18 @@ class Finder:
     """Brings the state of a server up to date, where the catalog is an older snapshot."""
     patience: float = PATIENCE_SECONDS
 
-    async def answer(self, queries: Sequence[str], limit: int, server: str | None) -> Answer:
+    async def answer(self, queries: Sequence[str], limit: int, server: str | None) -> SearchAnswer:
         if limit < 1:
             raise CodemodeError(f"limit is the number of matches for each query, from 1 to {MAX_LIMIT}.")
         if len(queries) > MAX_QUERIES:
             raise CodemodeError(f"A search takes at most {MAX_QUERIES} queries, and this has {len(queries)}.")
         section = find_server(self.catalog, server) if server else None
         if server and not section:
-            return Answer(text=self.catalog.unknown(server), notes=[f"search: no server {server[:80]!r}"])
+            return SearchAnswer(text=self.catalog.unknown(server).text, notes=[f"search: no server {server[:80]!r}"])
         if section and not section.entries:
-            return Answer(text=server_line(self.now(section)))
+            return SearchAnswer(text=server_line(self.now(section)))
 
-        answer, remarks = Answer(), list[str]()
+        answer, remarks = SearchAnswer(), list[str]()
         searched = [section] if section else self.catalog.sections
         if wanted := list(dict.fromkeys(filter(None, (query.strip()[:QUERY_CHARS] for query in queries)))):
             found = await self._find(wanted, min(limit, MAX_LIMIT), section, remarks, answer.notes)
@@ -70,7 +66,7 @@ class Finder:
             remarks.append(f'No query, so these are the first tools; describe_tool("{section.python_name}") lists all.')
         else:
             advice = 'Say what you want to do, one query per step: search_tools("list orders", "send email").'
-            return Answer(
+            return SearchAnswer(
                 text=f"{advice}\n{overview(map(self.now, searched), min(self.budget, 2000) - len(advice) - 1)}"
             )
         if limit > MAX_LIMIT <= len(found):

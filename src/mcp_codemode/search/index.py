@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import anyio
 
-from mcp_codemode.search.embeddings import Embeddings, NotReady, Report, Similarities, choose_backend
+from mcp_codemode.search.embedding.similarity import Embeddings, NotReady, Report, Similarities, choose_backend
 from mcp_codemode.search.keywords import SLICE_SECONDS, KeywordIndex, KeywordView
 
 if TYPE_CHECKING:  # The embedding process imports this package, and must start quickly.

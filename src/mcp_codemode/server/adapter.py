@@ -14,15 +14,16 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Pro
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from mcp_codemode import __version__, description
+from mcp_codemode import description
 from mcp_codemode.catalog import nearest
 from mcp_codemode.errors import CallError
 from mcp_codemode.gateway import Core
 from mcp_codemode.models import Json
 from mcp_codemode.runs.callers import Caller
 from mcp_codemode.server import passthrough
-from mcp_codemode.server.conversation import Answer, Context, Conversation, Conversations, error_result
+from mcp_codemode.server.conversation import Context, Conversation, Conversations, ToolResponse, error_result
 from mcp_codemode.server.roots import Roots
+from mcp_codemode.version import __version__
 
 logger = logging.getLogger(__name__)
 
@@ -137,7 +138,7 @@ class Adapter:
             raise MCPError(types.INTERNAL_ERROR, self._core.masker.text(f"{server}: {error or 'no answer'}")) from None
         return types.GetPromptResult.model_validate(self._core.masker.copy(result))
 
-    async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> Answer:
+    async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> ToolResponse:
         caller, arguments = self._identify(context), params.arguments or {}
 
         self._core.start()

@@ -23,7 +23,7 @@ from mcp_codemode.models import Json
 from mcp_codemode.runs.callers import Channel
 
 Context = ServerRequestContext[Any, Any]
-Answer = types.CallToolResult | types.InputRequiredResult
+ToolResponse = types.CallToolResult | types.InputRequiredResult
 Work = Callable[["Conversation"], Coroutine[None, None, types.CallToolResult]]
 
 HEARTBEAT_SECONDS = 3
@@ -136,7 +136,9 @@ class Conversations:
         self._running: set[Conversation] = set()
         self._parked: dict[tuple[str, str], tuple[Conversation, asyncio.TimerHandle]] = {}
 
-    async def answer(self, context: Context, params: types.CallToolRequestParams, caller: str, work: Work) -> Answer:
+    async def answer(
+        self, context: Context, params: types.CallToolRequestParams, caller: str, work: Work
+    ) -> ToolResponse:
         if params.request_state is None:
             conversation = started = Conversation(context, work, self._mask)
             self._running.add(started)

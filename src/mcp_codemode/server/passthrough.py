@@ -10,10 +10,10 @@ from pydantic import ValidationError
 
 from mcp_codemode import jsonio
 from mcp_codemode.broker.policy import Rules
+from mcp_codemode.budgets import cut
 from mcp_codemode.catalog import Catalog, Entry, matcher
 from mcp_codemode.description import NAME
 from mcp_codemode.models import MEDIA_KEY, Json, Result, Schemas, Tool
-from mcp_codemode.runs.report import cut
 
 _SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 """What every host and model API accepts."""

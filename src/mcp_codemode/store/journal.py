@@ -8,7 +8,7 @@ from dataclasses import replace
 from mcp_codemode.errors import Outcome, StoreError
 from mcp_codemode.models import Result
 from mcp_codemode.store.base import Store
-from mcp_codemode.store.records import CallRecord, Head, Record, encode
+from mcp_codemode.store.records import CallRecord, Head, RunRecord, encode
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Journal:
         self._store = store
         self._room = room
         self._settled = 0
-        self._chunk = Record(seed=seed)
+        self._chunk = RunRecord(seed=seed)
         self._head_changed = True
         self._timer: asyncio.TimerHandle | None = None
         self._late_flush: asyncio.Task[None] | None = None
@@ -74,7 +74,7 @@ class Journal:
         self._chunk.calls.append(call)
         self._timer = self._timer or asyncio.get_running_loop().call_later(FLUSH_SECONDS, self._flush_late)
 
-    async def finish(self, ending: Record) -> None:
+    async def finish(self, ending: RunRecord) -> None:
         """Write what is left, with the head as it now stands."""
         if self._timer:
             self._timer.cancel()
@@ -93,7 +93,7 @@ class Journal:
 
     async def _write(self) -> None:
         chunk, head_changed = self._chunk, self._head_changed
-        self._chunk, self._head_changed = Record(), False
+        self._chunk, self._head_changed = RunRecord(), False
         # After one lost chunk the head must stay "running", so that nobody resumes from a record with a gap.
         if self.recorded:
             self.head.calls = len(self.calls)

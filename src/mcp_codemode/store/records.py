@@ -95,7 +95,7 @@ class CallRecord(msgspec.Struct, omit_defaults=True):
         return jsonio.loads(self.kept.value) if self.kept else None
 
 
-class Record(msgspec.Struct, omit_defaults=True):
+class RunRecord(msgspec.Struct, omit_defaults=True):
     """A run's record, or a chunk of it. A later chunk's call replaces the one with its number."""
 
     code: str = ""
@@ -118,12 +118,12 @@ def decode_head(data: bytes) -> Head:
         raise StoreError(f"a run's record is damaged: {error}") from None
 
 
-def assemble(chunks: list[bytes]) -> Record:
+def assemble(chunks: list[bytes]) -> RunRecord:
     try:
-        parts = [msgspec.msgpack.decode(chunk, type=Record) for chunk in chunks]
+        parts = [msgspec.msgpack.decode(chunk, type=RunRecord) for chunk in chunks]
     except (msgspec.DecodeError, UnicodeError) as error:
         raise StoreError(f"a run's record is damaged: {error}") from None
-    whole, calls = Record(), {call.number: call for part in parts for call in part.calls}
+    whole, calls = RunRecord(), {call.number: call for part in parts for call in part.calls}
     for part in parts:
         for field in ("code", "seed", "carried", "output", "value_json", "error"):
             if value := getattr(part, field):

@@ -9,7 +9,7 @@ from typing import Any
 
 from mcp_codemode.cli.hosts import changes, editing, moving, record, table
 from mcp_codemode.cli.hosts.changes import File
-from mcp_codemode.cli.hosts.record import Original, Record, Snapshot
+from mcp_codemode.cli.hosts.record import Installation, Original, Snapshot
 from mcp_codemode.cli.hosts.table import Host
 from mcp_codemode.config import dialects, load_config
 from mcp_codemode.errors import CodemodeError, ConfigError
@@ -58,7 +58,7 @@ def install(
     if (code := changes.refusal(dry_run=dry_run, yes=yes)) is not None:
         return code
     changes.check_unchanged(theirs, ours)
-    memory = Record(config=ours.path, owns_config=ours.raw is None or ours.path == private)
+    memory = Installation(config=ours.path, owns_config=ours.raw is None or ours.path == private)
     if earlier:
         # The backups of a first install no longer describe either file, so only its servers are carried on.
         memory = earlier.model_copy(update={"host_before": None, "config_before": None}, deep=True)

@@ -27,7 +27,7 @@ class Snapshot(BaseModel):
     written: str
 
 
-class Record(BaseModel):
+class Installation(BaseModel):
     version: Literal[1] = 1
     config: Path
     owns_config: bool
@@ -47,10 +47,10 @@ def folder_for(host: str, file: Path) -> Path:
     return state_dir() / "installs" / f"{host}-{digest(bytes(file.resolve()))[:8]}"
 
 
-def load(folder: Path) -> Record | None:
+def load(folder: Path) -> Installation | None:
     path = folder / "record.json"
     try:
-        return Record.model_validate_json(path.read_bytes())
+        return Installation.model_validate_json(path.read_bytes())
     except FileNotFoundError:
         return None
     except (OSError, ValidationError):
@@ -58,7 +58,7 @@ def load(folder: Path) -> Record | None:
         raise ConfigError(f"{path} cannot be read. {advice}") from None
 
 
-def save(folder: Path, record: Record) -> None:
+def save(folder: Path, record: Installation) -> None:
     write_atomically(folder / "record.json", record.model_dump_json(indent=2).encode())
 
 

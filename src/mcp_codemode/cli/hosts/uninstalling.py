@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mcp_codemode.cli.hosts import changes, editing, moving, record, table
 from mcp_codemode.cli.hosts.changes import File
-from mcp_codemode.cli.hosts.record import Original, Record, Snapshot
+from mcp_codemode.cli.hosts.record import Installation, Original, Snapshot
 from mcp_codemode.cli.hosts.table import Host
 from mcp_codemode.config import dialects
 from mcp_codemode.config.mistakes import Mistake
@@ -35,7 +35,7 @@ def uninstall(host: str, *, config: Path | None, host_config: Path | None, dry_r
     if path is None or (not path.expanduser().exists() and (config or not stored)):
         raise ConfigError(f"The gateway config{f' {path}' if path else ''} was not found. Name it with --config.")
     ours = File.open(changes.absolute(path), private=True)
-    memory = stored or Record(config=ours.path, owns_config=True)
+    memory = stored or Installation(config=ours.path, owns_config=True)
 
     shared = record.used_elsewhere(folder, memory.config)
     plan = _plan(app, theirs, ours, memory, shared)
@@ -71,7 +71,7 @@ def uninstall(host: str, *, config: Path | None, host_config: Path | None, dry_r
     return 0
 
 
-def _plan(app: Host, theirs: File, ours: File, memory: Record, shared: set[str]) -> _Plan:
+def _plan(app: Host, theirs: File, ours: File, memory: Installation, shared: set[str]) -> _Plan:
     plan = _Plan()
     current = ours.servers(ours.section)
     if ours.raw is None:
@@ -121,7 +121,7 @@ def _backup(folder: Path, file: File, snapshot: Snapshot | None) -> list[bytes |
     return [(folder / snapshot.backup).read_bytes()] if (folder / snapshot.backup).is_file() else []
 
 
-def _edited_host(app: Host, theirs: File, name: str | None, plan: _Plan, memory: Record) -> bytes:
+def _edited_host(app: Host, theirs: File, name: str | None, plan: _Plan, memory: Installation) -> bytes:
     replaced = {key: _server(original) for key, original in memory.replaced.items() if key == name}
     edited = editing.edit(theirs.document, app.section, [name] if name else [], plan.returned | replaced)
     key, allowed = changes.allow_list(edited)
@@ -131,6 +131,6 @@ def _edited_host(app: Host, theirs: File, name: str | None, plan: _Plan, memory:
     return edited.encode(edited.text)
 
 
-def _edited_config(ours: File, plan: _Plan, memory: Record) -> bytes | None:
+def _edited_config(ours: File, plan: _Plan, memory: Installation) -> bytes | None:
     edited = editing.edit(ours.document, ours.section, plan.released, {})
     return None if memory.owns_config and not any(edited.data.values()) else edited.encode(edited.text)

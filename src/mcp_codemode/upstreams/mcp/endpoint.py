@@ -10,16 +10,14 @@ from mcp_codemode import jsonio
 from mcp_codemode.config.models import McpServer
 from mcp_codemode.errors import CallError, UpstreamError
 from mcp_codemode.models import MAX_RESULT_BYTES
+from mcp_codemode.upstreams.http import NOT_SENT, open_pool, read_body
 from mcp_codemode.upstreams.mcp import wire
 from mcp_codemode.upstreams.mcp.failures import Lost, Rejected
 from mcp_codemode.upstreams.mcp.oauth import Login
 
-_CONNECT_SECONDS = 10.0
-# Servers commonly close an idle connection after 5 s, and a request that meets the close has an unknown outcome.
-_KEEP_ALIVE_SECONDS = 4.0
 _MAX_REDIRECTS = 5
 _ERROR_BYTES = 1 << 16
-_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.UnsupportedProtocol)
+_NOT_SENT = (*NOT_SENT, httpx2.UnsupportedProtocol)
 
 
 class Endpoint:
@@ -27,11 +25,7 @@ class Endpoint:
         self._login = login
         try:
             self.url = httpx2.URL(server.url or "")
-            self.client = httpx2.AsyncClient(
-                headers=server.headers,
-                timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-                limits=httpx2.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS),
-            )
+            self.client = open_pool(headers=server.headers)
         except (httpx2.InvalidURL, ValueError, ImportError) as error:
             raise UpstreamError(f"its url, headers or proxy cannot be used: {error}") from None
 
@@ -90,16 +84,6 @@ async def events(response: httpx2.Response) -> AsyncIterator[httpx2.ServerSentEv
             yield event
     except httpx2.SSEError:
         raise wire.too_large() from None
-
-
-async def read_body(response: httpx2.Response, limit: int) -> bytes:
-    """The body, or enough of it to show that it is over the limit."""
-    body = bytearray()
-    async for chunk in response.aiter_bytes():
-        body += chunk
-        if len(body) > limit:
-            break
-    return bytes(body)
 
 
 async def _refusal(response: httpx2.Response) -> CallError:

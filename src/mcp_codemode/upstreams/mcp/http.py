@@ -15,9 +15,10 @@ from mcp.shared import inbound
 from mcp_codemode import jsonio
 from mcp_codemode.errors import CallError
 from mcp_codemode.models import MAX_RESULT_BYTES, Json
+from mcp_codemode.upstreams.http import read_body
 from mcp_codemode.upstreams.mcp import wire
 from mcp_codemode.upstreams.mcp.channel import Channel, Request
-from mcp_codemode.upstreams.mcp.endpoint import Endpoint, events, is_stream, read_body
+from mcp_codemode.upstreams.mcp.endpoint import Endpoint, events, is_stream
 from mcp_codemode.upstreams.mcp.failures import Lost, NeedsLogin
 
 logger = logging.getLogger(__name__)

@@ -12,22 +12,20 @@ from urllib.parse import unquote_plus
 
 import httpx2
 
-from mcp_codemode import __version__
 from mcp_codemode.errors import CallError
 from mcp_codemode.models import MAX_RESULT_BYTES, Call
+from mcp_codemode.upstreams.http import NOT_SENT, open_pool, read_body
 from mcp_codemode.upstreams.openapi.servers import origin
+from mcp_codemode.version import __version__
 
 MAX_REDIRECTS = 10
 MAX_RETRIES = 5
 MAX_ERROR_BYTES = 1024 * 1024
-_CONNECT_SECONDS = 10.0
-# Servers commonly close an idle connection after 5 s, and a write that meets the close has an unknown outcome.
-_KEEP_ALIVE_SECONDS = 4.0
 _LONGEST_WAIT_SECONDS = 60.0
 # A retry is worth its wait only if this much of the call's time is left for the answer.
 _ANSWER_SECONDS = 0.25
 _USUAL_HEADERS = {"user-agent": f"mcp-codemode/{__version__}", "accept": "*/*", "accept-encoding": "gzip, deflate"}
-_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.LocalProtocolError)
+_NOT_SENT = (*NOT_SENT, httpx2.LocalProtocolError)
 
 # The library logs URLs and response headers, which may hold a key that is too short for the gateway's masking.
 _is_sending = ContextVar("is_sending", default=False)
@@ -49,7 +47,7 @@ class Outgoing:
 
 
 @dataclass(frozen=True)
-class Answer:
+class HttpResponse:
     status: int
     headers: httpx2.Headers
     body: bytes
@@ -66,7 +64,7 @@ class Client:
         if self._pool:
             await self._pool.aclose()
 
-    async def send(self, request: Outgoing, call: Call | None = None, *, limit: int = MAX_RESULT_BYTES) -> Answer:
+    async def send(self, request: Outgoing, call: Call | None = None, *, limit: int = MAX_RESULT_BYTES) -> HttpResponse:
         """The last answer, after redirects and retries. Raises `CallError` if there is none."""
         redirects = retries = 0
         acted = was_lost = False
@@ -94,7 +92,7 @@ class Client:
             else:
                 return replace(answer, may_have_acted=True) if acted else answer
 
-    async def _exchange(self, request: Outgoing, limit: int) -> Answer:
+    async def _exchange(self, request: Outgoing, limit: int) -> HttpResponse:
         url = _with_keys(request.url, request.keys, send=True)
         headers = [(name.encode(), value.encode()) for name, value in (_USUAL_HEADERS | request.headers).items()]
         token = _is_sending.set(True)
@@ -104,7 +102,7 @@ class Client:
                 pool.build_request(request.method, url, headers=headers, content=request.body), stream=True
             )
             try:
-                return Answer(response.status_code, response.headers, await _read(response, limit), request.url)
+                return HttpResponse(response.status_code, response.headers, await _read(response, limit), request.url)
             finally:
                 await response.aclose()
         except _NOT_SENT as error:
@@ -118,11 +116,9 @@ class Client:
 
     def _open(self) -> httpx2.AsyncClient:
         try:
-            self._pool = httpx2.AsyncClient(
+            self._pool = open_pool(
                 # A cookie that one call earned must not vouch for the next, which may be another caller's.
                 cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-                timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-                limits=httpx2.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS),
             )
         except (ValueError, ImportError, OSError) as error:
             raise CallError(f"the environment's proxy or certificate settings cannot be used: {error}") from None
@@ -130,8 +126,8 @@ class Client:
 
 
 async def _read(response: httpx2.Response, limit: int) -> bytes:
-    body = bytearray()
     if not response.is_success:  # Its status is news enough, even if the body is endless or breaks off.
+        body = bytearray()
         with suppress(httpx2.HTTPError):
             async for chunk in response.aiter_bytes():
                 body += chunk
@@ -140,17 +136,14 @@ async def _read(response: httpx2.Response, limit: int) -> bytes:
         return bytes(body[:MAX_ERROR_BYTES])
     announced = response.headers.get("content-length", "") if response.request.method != "HEAD" else ""
     if not announced.isdecimal() or int(announced) <= limit:
-        async for chunk in response.aiter_bytes():
-            body += chunk
-            if len(body) > limit:
-                break
-        else:
-            return bytes(body)
+        whole = await read_body(response, limit)
+        if len(whole) <= limit:
+            return whole
     message = f"the response (HTTP {response.status_code}) is larger than the limit of {limit >> 20} MB"
     raise CallError(message, "unknown", status=response.status_code)
 
 
-def _redirected(request: Outgoing, answer: Answer) -> Outgoing | None:
+def _redirected(request: Outgoing, answer: HttpResponse) -> Outgoing | None:
     if answer.status not in (301, 302, 303, 307, 308) or "location" not in answer.headers:
         return None
     try:
@@ -178,7 +171,7 @@ def _with_keys(url: httpx2.URL, keys: dict[str, str], *, send: bool) -> httpx2.U
     return url.copy_with(query="&".join([*pairs, *keys.values()] if send else pairs).encode() or None)
 
 
-def _wait(answer: Answer, call: Call) -> float | None:
+def _wait(answer: HttpResponse, call: Call) -> float | None:
     """The seconds that a busy server asks for, if the call has that long."""
     if answer.status not in (429, 503):
         return None

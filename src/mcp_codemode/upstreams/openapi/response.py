@@ -12,7 +12,7 @@ from mcp_codemode import jsonio
 from mcp_codemode.errors import CallError
 from mcp_codemode.models import MEDIA_KEY, Result
 from mcp_codemode.upstreams.openapi.auth import Secrets
-from mcp_codemode.upstreams.openapi.client import Answer
+from mcp_codemode.upstreams.openapi.client import HttpResponse
 from mcp_codemode.upstreams.openapi.media import Kind, charset, essence, kind_of
 from mcp_codemode.upstreams.openapi.servers import shown
 
@@ -22,7 +22,7 @@ _SYNTAX = msgspec.json.Decoder(msgspec.Raw)
 _QUOTED_CHARS = 500
 
 
-def result(answer: Answer, promises: Kind, secrets: Secrets, *, raw: bool) -> Result:
+def result(answer: HttpResponse, promises: Kind, secrets: Secrets, *, raw: bool) -> Result:
     """Where the server's label is vague, the value is of the kind that the stub `promises`."""
     media_type = answer.headers.get("content-type", "")
     kind = kind_of(media_type)
@@ -47,7 +47,7 @@ def result(answer: Answer, promises: Kind, secrets: Secrets, *, raw: bool) -> Re
     )
 
 
-def failure(answer: Answer, secrets: Secrets) -> CallError:
+def failure(answer: HttpResponse, secrets: Secrets) -> CallError:
     written = _text(answer)
     body = secrets.scrub(written) or None
     if kind_of(answer.headers.get("content-type", "")) == "json" or written.lstrip().startswith(("{", "[")):
@@ -65,7 +65,7 @@ def failure(answer: Answer, secrets: Secrets) -> CallError:
     return CallError(message, "unknown" if is_unknown else "failed", status=answer.status, body=body)
 
 
-def _is_opaque(answer: Answer, promises: Kind) -> bool:
+def _is_opaque(answer: HttpResponse, promises: Kind) -> bool:
     """Whether an answer that is not labelled as text is no text either."""
     media_type = answer.headers.get("content-type", "")
     kind = kind_of(media_type)
@@ -79,14 +79,14 @@ def _is_opaque(answer: Answer, promises: Kind) -> bool:
         return True
 
 
-def _text(answer: Answer) -> str:
+def _text(answer: HttpResponse) -> str:
     with suppress(LookupError, UnicodeError):
         if name := charset(answer.headers.get("content-type", "")):
             return jsonio.clean(answer.body.decode(name, "replace")).removeprefix("\ufeff")
     return answer.body.decode("utf-8-sig", "replace")
 
 
-def _json(answer: Answer) -> bytes | None:
+def _json(answer: HttpResponse) -> bytes | None:
     """The body as clean JSON, untouched if it is that already; None if it is not JSON."""
     body = answer.body
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):

@@ -1,0 +1,1 @@
+"""Says why a script failed, so that the next one is right."""

@@ -1,0 +1,160 @@
+"""What to tell a model about an exception, so that its next script is right."""
+
+import asyncio
+import builtins
+import difflib
+import json
+import sys
+import traceback
+import types
+import zoneinfo
+
+from guest.diagnosis import failed_operand
+from guest.diagnosis.shapes import shape
+from guest.runtime import script, state
+from guest.runtime.shims import Unavailable
+from guest.sdk import api
+from guest.sdk.calls import Call, ToolError
+
+_EVERYDAY = (
+    "collections, itertools, functools, re, math, statistics, decimal, datetime, zoneinfo, csv, json, sqlite3, "
+    "hashlib, base64, urllib.parse, html, xml"
+)
+_INSTEAD = {
+    **dict.fromkeys(("pandas", "polars", "numpy", "scipy"), "Use lists, collections, statistics or sqlite3."),
+    **dict.fromkeys(("requests", "httpx", "aiohttp", "urllib3", "ssl"), "There is no network: call a tool."),
+    **dict.fromkeys(("pytz", "dateutil"), "Use datetime and zoneinfo."),
+    **dict.fromkeys(("bs4", "lxml"), "Use html.parser or xml.etree.ElementTree."),
+}
+_HOMES = ("collections", "datetime", "itertools", "functools", "typing", "dataclasses", "decimal", "zoneinfo", "math")
+_USE_TOOLS = "Scripts reach the outside only through tools: find one with search_tools(...)."
+_AWAIT = "Put `await` before the call, in brackets if more follows: `(await tools.server.tool(...))['key']`."
+_UNAWAITED = (
+    "was not awaited",
+    "'coroutine' object",
+    "await wasn't used",
+    "Waiter",
+    "_GatheringFuture",
+    "asyncio.Task",
+)
+
+
+def hint_for(error):
+    text = str(error)
+    if isinstance(error, ToolError):
+        return ""
+    if isinstance(error, ImportError):
+        return _import_hint(error)
+    if isinstance(error, NameError) and not isinstance(error, UnboundLocalError):
+        return _name_hint(error)
+    if isinstance(error, Unavailable):
+        return _USE_TOOLS
+    if isinstance(error, OSError) and (error.filename is not None or "temporary directory" in text):
+        return f"The sandbox has no files; io.StringIO holds text in memory. {_USE_TOOLS}"
+    if isinstance(error, EOFError) and "reading a line" in text:
+        return "A script has no input. Put the value in the script."
+    if isinstance(error, zoneinfo.ZoneInfoNotFoundError):
+        return _nearest(text.rstrip("'").rpartition(" ")[2], zoneinfo.available_timezones())
+    if isinstance(error, KeyError) and _innermost_frame(error).f_code.co_qualname == "_Environ.__getitem__":
+        return "The sandbox has no environment variables. The gateway adds credentials to calls itself."
+    if isinstance(error, json.JSONDecodeError) and state.run.results:
+        return f"The text is {shape(error.doc)}. A result that is JSON arrives parsed already."
+    if isinstance(error, TypeError | AttributeError | RuntimeError) and (hint := _await_hint(error, text)):
+        return hint
+    if isinstance(error, LookupError | TypeError | AttributeError) or "values to unpack" in text:
+        return _shape_hint(error, text)
+    return ""
+
+
+def _await_hint(error, text):
+    if any(sign in text for sign in _UNAWAITED) or isinstance(getattr(error, "obj", None), asyncio.Future):
+        return _AWAIT
+    if "of type coroutine" in text or (state.run.unsent and "Call" in text):
+        return _AWAIT
+    if "can't be awaited" in text or "can't be used in 'await'" in text:
+        return "This is a value already, so drop this `await`. Only tool calls and async functions are awaited."
+    if any(frame.f_code.co_name == "gather" for frame, _ in traceback.walk_tb(error.__traceback__)):
+        return "Pass gather the calls themselves, not yet awaited, and unpack a list: `asyncio.gather(*calls)`."
+    return ""
+
+
+def _import_hint(error):
+    if not isinstance(error, ModuleNotFoundError):
+        module = sys.modules.get(error.name)
+        return _nearest(error.name_from or "", dir(module)) if module else ""
+    root = (error.name or "").partition(".")[0]
+    if isinstance(getattr(builtins, root, None), api.Server):
+        return f"{root} is a server: write `from tools import {root}`."
+    available = f"Only the standard library is available ({_EVERYDAY} and so on), and nothing can be installed."
+    return f"{available} {_INSTEAD.get(root, '')}".strip()
+
+
+def _name_hint(error):
+    name = error.name or ""
+    if name in sys.stdlib_module_names and name in sys.modules:
+        return f"Add `import {name}`."
+    frame = _innermost_frame(error)
+    if own := _nearest(name, [*frame.f_locals, *frame.f_globals], cutoff=0.8):
+        return own
+    for home in _HOMES:
+        if not name.startswith("_") and len(name) > 2 and hasattr(sys.modules[home], name):
+            return f"Add `from {home} import {name}`."
+    if near := _nearest(name, [*frame.f_locals, *frame.f_globals, *vars(builtins)], cutoff=0.7):
+        return near
+    if len(script.sources) > 1:
+        return ""
+    return "Variables last between runs only in a `session`. Tools are called as tools.<server>.<tool>(...)."
+
+
+def _shape_hint(error, text):
+    if "the JSON object must be str" in text:
+        return f"Results arrive parsed, so drop json.loads. {_latest()}".strip()
+    found = failed_operand.find(error)
+    if found is None:
+        about_data = isinstance(error, LookupError) or any(sign in text for sign in ("indices", "subscript", "unpack"))
+        return _latest() if about_data else ""
+    source, value = found
+    if isinstance(value, Call | types.CoroutineType | asyncio.Future):
+        return _AWAIT
+    if source == "tools":
+        return "The script gave the name `tools` another value. Rename that variable."
+    if isinstance(value, ToolError):
+        return f"`{source}` is a ToolError from a call that failed ({str(value)[:300]}). Test for it with isinstance."
+    if isinstance(value, api.Tool):
+        return f"`{source}` is a tool, not a result. Call it: `await {source}(...)`."
+    plain = value is None or isinstance(value, dict | list | tuple | str | int | float)
+    if not plain and type(value).__name__ != "Media":
+        return _nearest(error.name or "", dir(value)) if isinstance(error, AttributeError) else ""
+    parts = [f"`{source}` is {shape(value)}.", _advice(error, value)]
+    # A stray string or None makes sense only beside the result that it came from.
+    if not isinstance(value, dict | list) and all(value is not result for _, result in state.run.results):
+        parts.append(_latest())
+    return " ".join(filter(None, parts))
+
+
+def _advice(error, value):
+    name = error.name if isinstance(error, AttributeError) else error.args[0] if isinstance(error, KeyError) else None
+    if not isinstance(name, str):
+        return ""
+    if isinstance(value, dict):
+        if name in value:
+            return f"Results are plain dicts: write [{name!r}], not .{name}."
+        return _nearest(name, [key for key in value if isinstance(key, str)])
+    return _nearest(name, dir(value), cutoff=0.8)
+
+
+def _latest():
+    if not state.run.results:
+        return ""
+    tool, value = state.run.results[-1]
+    return f"The latest result, from {tool}, is {shape(value)}."
+
+
+def _nearest(name, names, cutoff=0.6):
+    by_fold = {known.casefold(): known for known in list(names)[:5000] if not known.startswith("__")}
+    near = difflib.get_close_matches(name.casefold()[:100], by_fold, 1, cutoff)
+    return f"Did you mean {by_fold[near[0]]!r}?" if near else ""
+
+
+def _innermost_frame(error):
+    return [frame for frame, _ in traceback.walk_tb(error.__traceback__)][-1]

@@ -1,0 +1,1 @@
+"""What a script calls, and the values that it passes and gets."""

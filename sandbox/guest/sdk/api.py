@@ -1,0 +1,240 @@
+"""The names that every script starts with. Tools are lazy proxies, so a run costs the same whatever the catalog."""
+
+import builtins
+import importlib.machinery
+import pydoc
+import sys
+import types
+from collections.abc import Mapping
+
+from guest import predefined
+from guest.runtime import script, state
+from guest.sdk import calls, values
+from guest.sdk.calls import ToolError
+
+
+class _Ready:
+    """A value that may be awaited, though it need not be."""
+
+    def __await__(self):
+        return self
+        yield
+
+
+class AttributeDict(dict):
+    """A dict whose keys are also attributes."""
+
+    def __getattr__(self, name):
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"there is no attribute {name!r}", name=name, obj=self) from None
+
+
+class Recalled(_Ready, AttributeDict):
+    pass
+
+
+class Text(_Ready, str):
+    pass
+
+
+class Match(AttributeDict):
+    def __call__(self, /, *args, **kwargs):
+        return Tool(self.server, self.name)(*args, **kwargs)
+
+    def __repr__(self):
+        return self.stub
+
+
+class Matches(_Ready, list):
+    def __init__(self, matches, text):
+        super().__init__(map(Match, matches))
+        self._as_found, self._text = list(self), text
+
+    def __repr__(self):
+        return self._text if self == self._as_found else "\n\n".join(map(repr, self))
+
+
+class Tool:
+    def __init__(self, server, name):
+        self.__name__ = self.__qualname__ = name
+        self._path = f"{server}.{name}"
+        self._prefix = values.clean(f'call {{"server":{values.quote(server)},"name":{values.quote(name)}')
+
+    def __call__(self, /, *args, **kwargs):
+        return self._call(args, kwargs, "false")
+
+    def _call(self, args, kwargs, raw):
+        site = script.caller()
+        try:
+            args, kwargs, media = values.arguments_json(args, kwargs)
+        except values.Unsendable as problem:
+            request = ToolError(f"{self._path} was not called: {problem}.", self._path)
+        else:
+            request = (
+                f'{self._prefix},"args":{args},"kwargs":{kwargs},"raw":{raw},'
+                f'"line":{_line(site)},"media":{"true" if media else "false"}}}'
+            )
+        return (_RawCall if raw == "true" else calls.Call)(self._path, request, site)._in_style()
+
+    @property
+    def __doc__(self):
+        return describe_tool(self)
+
+    def __repr__(self):
+        return f"<tool tools.{self._path}: call it, or pass it to describe_tool>"
+
+
+class _RawCall(calls.Call):
+    __slots__ = ()
+
+    def _receive(self, value, failed):
+        super()._receive(value if failed else AttributeDict(value), failed)
+
+
+def _line(site):
+    """The line in this run's script, also when the call is made by a function from an earlier run."""
+    if site[0] != state.run.filename:
+        return next((line for name, line in reversed(script.stack()) if name == state.run.filename), 0)
+    return site[1]
+
+
+class _Namespace(types.ModuleType):
+    """A module whose every attribute exists. Whether it names something real is for the gateway to say."""
+
+    def __getattr__(self, name):
+        if name == "__all__":
+            return dir(self)
+        if name.startswith("__") and name.endswith("__"):
+            raise AttributeError(name)
+        member = self.__dict__[name] = self[name]
+        return member
+
+    def __iter__(self):
+        return iter(dir(self))
+
+
+class Server(_Namespace):
+    def __getitem__(self, name):
+        return Tool(_server_name(self), name)
+
+    def __dir__(self):
+        return _ask("names", server=_server_name(self))
+
+    def __call__(self, /, *args, **kwargs):
+        raise TypeError(f"{self.__name__} is not a tool. Tools are called as tools.<server>.<tool>(...)")
+
+    def __repr__(self):
+        return f"<server {self.__name__}: describe_tool({_server_name(self)!r}) lists its tools>"
+
+
+class Tools(_Namespace):
+    def __getitem__(self, name):
+        return Server(f"tools.{name}")
+
+    def __dir__(self):
+        return _ask("names")
+
+    def __repr__(self):
+        return "<tools: describe_tool() lists the servers>"
+
+
+class _ServerImporter:
+    """Makes `import tools.x` work for any x."""
+
+    def find_spec(self, name, path, target=None):
+        return importlib.machinery.ModuleSpec(name, self) if name.rpartition(".")[0] == "tools" else None
+
+    def create_module(self, spec):
+        return Server(spec.name)
+
+    def exec_module(self, module):
+        pass
+
+
+def _server_name(server):
+    return server.__name__.removeprefix("tools.") if isinstance(server, Server) else server
+
+
+def _ask(op, **payload):
+    return calls.Call(None, f"{op} {values.value_json(payload)}", script.caller())._block()
+
+
+def _flatten(items):
+    return [item for group in items for item in (group if isinstance(group, list | tuple | set) else [group])]
+
+
+def call_tool(server, name, arguments=None, raw=False):
+    """Call a tool by name. With raw=True the result has .value, .blocks, .status and .headers."""
+    server = _server_name(server)
+    if arguments is None:
+        arguments = {}
+    if not (isinstance(server, str) and isinstance(name, str) and isinstance(arguments, Mapping)):
+        raise TypeError('call_tool takes two names and a dict, as in call_tool("server", "tool", {"key": "value"})')
+    return Tool(server, name)._call((), arguments, "true" if raw else "false")
+
+
+def _resource(tool, server, **payload):
+    site, server = script.caller(), _server_name(server)
+    request = values.value_json({"server": server, **payload, "line": _line(site)})
+    return calls.Call(f"{server}.{tool}", f"resource {request}", site)._in_style()
+
+
+def read_resource(server, uri):
+    """The content of one of a server's resources."""
+    return _resource("read_resource", server, uri=str(uri))
+
+
+def list_resources(server):
+    """A server's resources."""
+    return _resource("list_resources", server)
+
+
+def search_tools(*queries, limit=5, server=None, query=None):
+    """The best tools for each query. Each match has .server, .name, .path and .stub."""
+    queries = _flatten(queries if query is None else [*queries, query])
+    found = _ask("search", queries=queries, limit=limit, server=_server_name(server))
+    return Matches(found["matches"], found["text"])
+
+
+def describe_tool(*paths):
+    """The full stub of "server.tool", a server's tools, or a named type. With no arguments, the servers."""
+    named = [
+        path.path if isinstance(path, Match) else path._path if isinstance(path, Tool) else _server_name(path)
+        for path in _flatten(paths)
+        if path is not tools
+    ]
+    return Text(_ask("describe", paths=named))
+
+
+def recall(run_id):
+    """An earlier run, with .code, .output, .value and .calls."""
+    record = Recalled(_ask("recall", run_id=run_id))
+    record["calls"] = [AttributeDict(call) for call in record["calls"]]
+    return record
+
+
+tools = Tools("tools")
+
+
+def _help(subject=tools):
+    is_ours = isinstance(subject, Tool | Match | _Namespace)
+    print(describe_tool(subject) if is_ours else pydoc.render_doc(subject, "%s", renderer=pydoc.plaintext))
+
+
+def bind_servers(names):
+    for name in names:
+        # A server may be called `recall`, and `tools.recall` is then that server.
+        vars(tools)[name] = tools[name]
+        if not hasattr(builtins, name) and name not in sys.stdlib_module_names:
+            setattr(builtins, name, getattr(tools, name))
+
+
+def install():
+    sys.modules["tools"] = tools
+    functions = {name: globals()[name] for name in predefined.SDK_NAMES}
+    modules = {name: sys.modules[name] for name in predefined.MODULES}
+    vars(tools).update(functions, __path__=[])
+    vars(builtins).update(functions, **modules, **predefined.JSON_SPELLINGS, help=_help)
+    sys.meta_path.append(_ServerImporter())

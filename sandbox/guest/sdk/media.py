@@ -1,0 +1,56 @@
+"""Images, audio and files. As text each is a short placeholder; showing that placeholder attaches the real thing."""
+
+import binascii
+import re
+from functools import cached_property
+
+from guest.runtime import state
+
+_PLACEHOLDER = re.compile(r"<media (\d+): ")
+# A placeholder may outlive its object, as in f"{await tools.chart.draw()}", so every one that was made is kept.
+_named = []
+
+
+class Media:
+    def __init__(self, mime_type, base64):
+        self.mime_type = mime_type
+        self._base64 = base64
+        self._number = None
+
+    @cached_property
+    def data(self):
+        return binascii.a2b_base64(self._base64)
+
+    def __repr__(self):
+        if self._number is None:
+            _named.append(self)
+            self._number = len(_named)
+        size = len(self._base64) * 3 // 4 - self._base64[-2:].count("=")
+        return f"<media {self._number}: {self.mime_type}, {f'{size} bytes' if size < 1024 else f'{size >> 10} KB'}>"
+
+    def __format__(self, spec):
+        return format(repr(self), spec)
+
+    def __eq__(self, other):
+        return isinstance(other, Media) and (self.mime_type, self._base64) == (other.mime_type, other._base64)
+
+    def __hash__(self):
+        return hash(self._base64)
+
+
+def revive(fields):
+    """A JSON object hook."""
+    if isinstance(fields.get("$media"), str):
+        return Media(fields.get("mimeType") or "application/octet-stream", fields["$media"])
+    return fields
+
+
+def newly_shown(text):
+    """(type, base64) for each placeholder in this text that the run has not shown yet."""
+    found = []
+    for number in _PLACEHOLDER.findall(text) if _named else ():
+        for item in _named[int(number) - 1 : int(number)]:
+            if item not in state.run.attached:
+                state.run.attached.add(item)
+                found.append((item.mime_type, item._base64))
+    return found

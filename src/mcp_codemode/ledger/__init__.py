@@ -1,0 +1,1 @@
+"""Everything that keeps a write from being sent twice."""

@@ -1,0 +1,1 @@
+"""Learns the types of results, for tools that declare none."""
