@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from mcp_codemode import description
 from mcp_codemode.catalog import Catalog
-from mcp_codemode.description import GUIDE
 from tests.lab import Lab, stdio_client
 from tests.search.support import ORDINARY, catalog_of, servers_in, token_counter, tool, tools_list
+
+GUIDE = f"{description.GUIDE}\n{description.BACKGROUND}"
 
 
 def shown(servers, budget=2000):

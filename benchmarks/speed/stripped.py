@@ -4,6 +4,7 @@ from typing import Any
 from unittest.mock import patch
 
 from mcp_codemode.cli import main
+from mcp_codemode.ledger.run_ledger import RunLedger
 from mcp_codemode.script.preparation import Script
 from mcp_codemode.script.survey import Survey
 
@@ -19,15 +20,20 @@ async def _as_sent(code: str, _: object) -> Script:
     return Script(code, (), None, None, _EMPTY)
 
 
+async def _no_ledger(_: object) -> RunLedger:
+    return RunLedger(None, 0)
+
+
 for target, replacement in {
-    "runs.run.prepare": _as_sent,
+    "runs.execution.prepare": _as_sent,
     "script.preflight.servers_called": lambda *_: set(),
     "script.preflight.check": lambda *_: [],
     "shapes.learning.Shapes.learn": lambda *_: None,
-    "runs.history.take_abandoned": _nothing,
-    "store.journal.Journal.announce": _nothing,
-    "store.journal.Journal.settle": lambda _, call, outcome, *__, **___: setattr(call, "outcome", outcome),
-    "store.journal.Journal.finish": _nothing,
+    "runs.intake.Intake._same_code": _nothing,
+    "runs.run.Run._open_ledger": _no_ledger,
+    "runs.recorder.Recorder.set_code": lambda *_: None,
+    "runs.recorder.Recorder.follow": lambda *_: None,
+    "runs.recorder.Recorder.finish": _nothing,
 }.items():
     patch(f"mcp_codemode.{target}", replacement).start()
 main()

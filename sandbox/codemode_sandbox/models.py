@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from codemode_sandbox.clock import Clock
@@ -34,7 +34,8 @@ class Job:
     `host` gets each request's operation and its untrusted payload. A future that it returns is cancelled only when
     the script cancels that call; those still outstanding when the run ends are left for the host to settle.
     `on_wait` is told whenever the script blocks with no reply ready: the requests outstanding, and the seconds to
-    its next timer. `printed` grows as the script prints, so that it survives a cancellation.
+    its next timer. In a `resumed` job it may answer with seconds by which the script's clock jumps ahead, and each
+    call names its strand. `on_print` gets the output as it comes, so that it survives a cancellation.
     """
 
     code: str
@@ -43,8 +44,9 @@ class Job:
     max_calls: int = 5000
     seed: int = 0
     servers: Sequence[str] = ()
-    on_wait: Callable[[int, float | None], None] | None = None
-    printed: list[str] = field(default_factory=list)
+    resumed: bool = False
+    on_wait: Callable[[int, float | None], float | None] | None = None
+    on_print: Callable[[str], None] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from codemode_sandbox.process import Worker
 logger = logging.getLogger(__name__)
 
 _CALLS = {b"call": "call", b"resource": "resource"}
-_LOOKUPS = {b"names": "names", b"search": "search", b"describe": "describe", b"recall": "recall"}
+_LOOKUPS = {op.encode(): op for op in ("names", "search", "describe", "recall", "list_runs", "stop_run")}
 # Once time is up, the guest has this long to say which line it is on. Nothing that it asks for is done.
 _GRACE_SECONDS = 0.4
 # A paused clock says nothing when it resumes.
@@ -48,6 +48,7 @@ class Run:
         self._replies: deque[tuple[int, Reply]] = deque()
         self._calls = self._lookups = 0
         self._outstanding_bytes = self._reply_bytes = self._output_bytes = self._media_bytes = 0
+        self._printed: list[str] = []
         self._stderr = b""
         self._media: list[Media] = []
         self._value: str | None = None
@@ -67,9 +68,10 @@ class Run:
             message = f"The script is longer than the limit of {limits.MAX_SCRIPT_BYTES // MB} MB."
             return Outcome(failure=Failure("syntax", message, hint="Fetch data with tools instead of pasting it in."))
         self._worker.listener = self._on_frame
-        self._worker.send(kind, [json.dumps([job.code, job.seed, list(job.servers), self._memory_mb]).encode()])
+        order = [job.code, job.seed, list(job.servers), self._memory_mb, job.resumed]
+        self._worker.send(kind, [json.dumps(order).encode()])
         job.clock.start()
-        self._deadline = self._loop.call_later(job.clock.remaining, self._check_clock)
+        self._deadline = self._loop.call_later(self._seconds_left(), self._check_clock)
         try:
             await self._ended
         except BaseException:
@@ -78,7 +80,7 @@ class Run:
         finally:
             self._end()
         stderr = self._stderr.decode(errors="replace")
-        return Outcome("".join(job.printed), stderr, self._value, self._shown, tuple(self._media), self._failure)
+        return Outcome("".join(self._printed), stderr, self._value, self._shown, tuple(self._media), self._failure)
 
     def _end(self) -> None:
         self._worker.listener = None
@@ -231,10 +233,13 @@ class Run:
         if self._replies or self._expired or (patience is not None and patience <= 0):
             self._answer()
             return
+        if self._job.on_wait and (skipped := self._job.on_wait(len(self._outstanding), patience)):
+            self.blocked_since = None
+            self._worker.send(wire.ANSWER, [wire.SKIP, repr(skipped).encode()])
+            return
+        self._job.clock.set_waiting(True)
         if patience is not None:
             self._set_wake(self._loop.call_later(patience, self._answer))
-        if self._job.on_wait:
-            self._job.on_wait(len(self._outstanding), patience)
 
     def _set_wake(self, wake: asyncio.Handle | None) -> None:
         if self._wake:
@@ -247,6 +252,7 @@ class Run:
         if self._expired:
             self._worker.send(wire.ANSWER, [wire.WHERE])
             return
+        self._job.clock.set_waiting(False)
         parts: list[bytes] = []
         size = 0
         while self._replies and (not parts or size + len(self._replies[0][1].data) <= _ANSWER_BYTES):
@@ -262,7 +268,9 @@ class Run:
         room = limits.MAX_OUTPUT_BYTES - self._output_bytes
         self._output_bytes += len(data)
         if stream == wire.STDOUT:
-            self._job.printed.append(data[:room].decode(errors="replace"))
+            self._printed.append(data[:room].decode(errors="replace"))
+            if self._job.on_print:
+                self._job.on_print(self._printed[-1])
         else:
             self._stderr = (self._stderr + data)[-limits.KEPT_STDERR_BYTES :]
         if len(data) > room:
@@ -285,10 +293,13 @@ class Run:
         except untrusted.TooComplex as error:
             self._failure = Failure("output", f"The script's value has {error}.", hint=_PRINT_LESS)
 
+    def _seconds_left(self) -> float:
+        return min(self._job.clock.remaining, self._job.clock.computing_remaining)
+
     def _check_clock(self) -> None:
         if self._expired:
             self._stop(self._out_of_time().failure)
-        elif (remaining := self._job.clock.remaining) > 0:
+        elif (remaining := self._seconds_left()) > 0:
             self._deadline = self._loop.call_later(max(remaining, _CLOCK_POLL_SECONDS), self._check_clock)
         else:
             self._expired = True
@@ -297,8 +308,14 @@ class Run:
                 self._answer()
 
     def _out_of_time(self, frames: tuple[tuple[int, str], ...] = ()) -> _Stop:
-        message = f"The script passed its time limit of {self._job.clock.seconds:g} seconds (limits.runSeconds)."
-        return _Stop("time", message, frames=frames)
+        clock = self._job.clock
+        if clock.computing_seconds is None:
+            limit = f"{clock.seconds:g} seconds (limits.runSeconds)"
+        elif clock.remaining:
+            limit = f"{clock.computing_seconds:g} seconds (limits.runSeconds) for computing"
+        else:
+            limit = f"{clock.seconds:g} seconds (limits.jobSeconds)"
+        return _Stop("time", f"The script passed its time limit of {limit}.", frames=frames)
 
     def _fault(self, cause: str) -> _Stop:
         if cause == "memory":

@@ -8,7 +8,8 @@ The guest's messages are lines, each starting with a letter:
     m[<type>, <base64>]        media to attach     f{...}      the failure
     v<value>                   the value           s<string>   the value as it should be shown
 
-An answer is any number of replies, each `<SEPARATOR><number><VALUE, MEDIA or ERROR><JSON>`; or it is WHERE.
+An answer is any number of replies, each `<SEPARATOR><number><VALUE, MEDIA or ERROR><JSON>`; or it is WHERE; or it is
+SKIP, with the seconds by which the guest's clock jumps ahead.
 A LARGE answer is one reply of a list or a dict. The guest gets its number alone, and asks the worker for each PIECE.
 """
 
@@ -29,4 +30,4 @@ JOB, SESSION_JOB, ANSWER, LARGE = b"J", b"S", b"A", b"L"
 
 VALUE, MEDIA, ERROR = b"v", b"m", b"e"
 SEPARATOR = b"\x1e"
-WHERE = b"?"
+WHERE, SKIP = b"?", b"+"

@@ -20,18 +20,19 @@ more = await asyncio.gather(*(tools.SERVER.TOOL(id=r["id"]) for r in rows))
 For tools not shown below, first print(search_tools("step one", "step two")), one query per step, and call the stubs \
 as shown. describe_tool("server.tool") or ("server") shows more.
 Standard library only; no files or network."""
+BACKGROUND = 'Long jobs reply "Still running": wait with resume. See list_runs(), stop_run(id).'
 
 INPUT_SCHEMA: Json = {
     "type": "object",
     "properties": {
         "code": {"type": "string"},
         "session": {"type": "string", "description": "A name that keeps variables between runs"},
-        "resume": {"type": "string", "description": "A failed run's id; its completed calls are not repeated"},
+        "resume": {"type": "string", "description": "A run's id, to wait for it or go on without repeating its calls"},
     },
     "required": ["code"],
 }
 
-GUIDE_TOKENS = 160
+GUIDE_TOKENS, BACKGROUND_TOKENS = 160, 22
 TOKENS_PER_BYTE = 0.285
 """The budget in tokens. At 2,000 bytes it keeps the whole of `tools/list` under 700."""
 SIGNATURE_BYTES = (300, 220, 170, 135, 105)
@@ -63,9 +64,14 @@ class _Room:
         return _Room(left, self.tokens - tokens.estimate(text) if left >= 0 else 0)
 
 
-def describe(catalog: Catalog, observed: Callable[[Entry], Json | None], max_bytes: int) -> str:
+def describe(
+    catalog: Catalog, observed: Callable[[Entry], Json | None], max_bytes: int, *, background: bool = True
+) -> str:
     """The guide, then the most detailed view of the catalog that fits."""
-    room = _Room(max_bytes - size(GUIDE) - 1, max_bytes * TOKENS_PER_BYTE - GUIDE_TOKENS)
+    guide, guide_tokens = GUIDE, GUIDE_TOKENS
+    if background:
+        guide, guide_tokens = f"{GUIDE}\n{BACKGROUND}", GUIDE_TOKENS + BACKGROUND_TOKENS
+    room = _Room(max_bytes - size(guide) - 1, max_bytes * TOKENS_PER_BYTE - guide_tokens)
     unlisted = ""
     if names := [section.python_name for section in catalog.sections if not section.listing]:
         share = 4 if any(section.entries for section in catalog.sections) else 1
@@ -74,9 +80,9 @@ def describe(catalog: Catalog, observed: Callable[[Entry], Json | None], max_byt
     room = room.after(unlisted)
     sections = [section for section in catalog.sections if section.entries]
     if not sections:
-        return f"{GUIDE}\n{unlisted}" if unlisted else f"{GUIDE}\n\nThere are no tools."
+        return f"{guide}\n{unlisted}" if unlisted else f"{guide}\n\nThere are no tools."
     shown = next(filter(None, (_whole(tier, room) for tier in _tiers(sections, observed, room.bytes))), None)
-    return f"{GUIDE}\n{shown or _servers(sections, room)}{unlisted}"
+    return f"{guide}\n{shown or _servers(sections, room)}{unlisted}"
 
 
 def instructions(catalog: Catalog) -> str:

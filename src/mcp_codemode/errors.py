@@ -3,7 +3,7 @@
 CodemodeError
 ├── ConfigError      the config, or a host's file, cannot be used
 ├── UpstreamError    an upstream cannot be reached or loaded
-├── StoreError       run records cannot be read or written
+├── StoreError       run records, or the ledger, cannot be read or written
 ├── Refusal          a script is not run, or its lookup is not answered
 └── CallError        one call failed; the script sees it as `ToolError`
     └── BadArguments     its arguments do not fit the tool, so it was not sent
@@ -33,12 +33,20 @@ class StoreError(CodemodeError):
 class Refusal(CodemodeError):
     """A script is not run, or its lookup is not answered. The message is for the model."""
 
+    def __init__(self, message: str, run_id: str = "") -> None:
+        super().__init__(message)
+        self.run_id = run_id
+        """The run that the next request should name, where the refusal is about one."""
+
 
 class CallError(CodemodeError):
     """A call gave no result. `outcome` is "unknown" when the upstream may have acted on it all the same."""
 
-    def __init__(self, message: str, outcome: Outcome = "failed", *, status: int | None = None, body: Any = None):
+    def __init__(
+        self, message: str, outcome: Outcome = "failed", *, status: int | None = None, body: Any = None, tool: str = ""
+    ):
         super().__init__(message)
+        self.tool = tool
         self.outcome = outcome
         self.status = status
         self.body = body

@@ -15,16 +15,20 @@ from mcp_codemode.broker.audit import AuditLog
 from mcp_codemode.broker.policy import Rules, unmatched_patterns
 from mcp_codemode.broker.route import Broker
 from mcp_codemode.catalog import Catalog, LiveCatalog
-from mcp_codemode.config.models import Config
+from mcp_codemode.config.identity import config_identities, server_identities
+from mcp_codemode.config.models import Config, Limits
 from mcp_codemode.description import ToolDefinition
 from mcp_codemode.errors import CodemodeError
-from mcp_codemode.runs.callers import LOCAL, Caller, Channel, Turns
-from mcp_codemode.runs.run import Run, RunResult, Services
+from mcp_codemode.runs.audience import Channel
+from mcp_codemode.runs.callers import LOCAL, Caller, Turns
+from mcp_codemode.runs.history import History
+from mcp_codemode.runs.result import RunResult
+from mcp_codemode.runs.services import Services
 from mcp_codemode.runs.sessions import Sessions
+from mcp_codemode.runs.supervisor import Supervisor
 from mcp_codemode.search import SearchIndex
 from mcp_codemode.secrets import Masker
 from mcp_codemode.shapes.learning import Shapes
-from mcp_codemode.store import open_store
 from mcp_codemode.upstreams.group import UpstreamGroup
 
 logger = logging.getLogger(__name__)
@@ -40,21 +44,34 @@ LOCAL_QUEUE = 1000
 class Core:
     """The running gateway, as the server and the commands use it. Not part of the public API."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, limits: Limits | None = None) -> None:
+        """`limits` takes the place of the config's."""
         settings = config.codemode
         self.config = config
+        self.limits = limits or settings.limits
         self.upstreams = UpstreamGroup(config)
         self.catalog = LiveCatalog(self.upstreams)
         self.masker = Masker(config.secrets, self.upstreams.secrets)
         self.sandbox = Sandbox(files.cache_dir(), memory_mb=settings.limits.memory_mb)
-        self.store = open_store(settings)
+        self.history = History(settings)
         self.index = SearchIndex(settings.search)
-        broker = Broker(self.catalog, self.masker, AuditLog(settings.audit_log) if settings.audit_log else None)
-        self._services = Services(settings, self.catalog, broker, self.sandbox, self.store, self.masker, self.index)
-        self._callers: dict[str, Caller] = {}
-        self._listing_deadline: float | None = None
         self.closing = asyncio.Event()
         """Once set, no further run starts."""
+        services = Services(
+            limits=self.limits,
+            retention=settings.records,
+            configs=config_identities(config),
+            catalog=self.catalog,
+            broker=Broker(self.upstreams, self.masker),
+            sandbox=self.sandbox,
+            history=self.history,
+            audit=AuditLog(settings.audit_log) if settings.audit_log else None,
+            masker=self.masker,
+            index=self.index,
+        )
+        self.runs = Supervisor(services, self.closing)
+        self._callers: dict[str, Caller] = {}
+        self._listing_deadline: float | None = None
         self._stop = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
@@ -84,11 +101,12 @@ class Core:
                     for work in (self.upstreams.run, self.index.run, self._follow_catalog):
                         tasks.start_soon(work)
                     await self._stop.wait()
+                    await self.runs.close()
                     for caller in self._callers.values():
                         caller.sessions.close()
                     tasks.cancel_scope.cancel()
         finally:
-            await self.store.close()
+            await self.history.close()
 
     async def _follow_catalog(self) -> None:
         warned = False
@@ -116,9 +134,9 @@ class Core:
             self._callers[name] = Caller(
                 name,
                 Rules(settings.policy, policy),
-                Turns(*bounds, self.closing),
-                Sessions(self.sandbox, self.store, name),
-                Shapes(self.store, name),
+                Turns(*bounds, settings.http.max_runs, self.closing),
+                Sessions(self.sandbox, self.history.records, name),
+                Shapes(self.history.records, name, server_identities(self.config)),
             )
         return self._callers[name]
 
@@ -131,11 +149,9 @@ class Core:
     async def tool_definition(self, caller: Caller) -> ToolDefinition:
         catalog = await self.listed(caller)
         await caller.shapes.load()
-        text = description.describe(catalog, caller.shapes.at_start, self.config.codemode.description_chars)
+        size = self.config.codemode.description_chars
+        text = description.describe(catalog, caller.shapes.at_start, size, background=self.limits.has_background)
         return ToolDefinition(description.NAME, self.masker.text(text), copy.deepcopy(description.INPUT_SCHEMA))
-
-    def run(self, caller: Caller, channel: Channel) -> Run:
-        return Run(self._services, caller, channel)
 
 
 class Gateway:
@@ -169,8 +185,9 @@ class Gateway:
     async def execute(self, code: str, session: str = "", resume: str = "") -> RunResult:
         """Run a script. Its failure is a result, not an exception."""
         core = self._open()
-        channel = Channel(ask=self._ask if self._approve else None)
-        return await core.run(core.caller(), channel).execute(code, session or "", resume or "")
+        channel = Channel(ask=self._ask if self._approve else None, outlasts_request=True)
+        reply = await core.runs.execute(core.caller(), channel, code, session or "", resume or "")
+        return RunResult.of(reply, core.limits.output_chars)
 
     async def _ask(self, calls: Sequence[PendingCall]) -> Consent:
         return "once" if self._approve and await self._approve(calls) else "no"

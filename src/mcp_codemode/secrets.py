@@ -46,6 +46,18 @@ class Masker:
         self._refresh()
         return self._text(jsonio.clean(text))
 
+    def unfinished(self, text: str) -> int:
+        """How many characters at the end of a masked text could still become a secret, if more follows."""
+        self._refresh()
+        longest = 0
+        for form in self._forms:
+            start = text.find(form[0], max(0, len(text) - len(form) + 1))
+            while start >= 0 and not form.startswith(text[start:]):
+                start = text.find(form[0], start + 1)
+            if start >= 0:
+                longest = max(longest, len(text) - start)
+        return longest
+
     def json(self, data: bytes) -> bytes:
         self._refresh()
         if not any(needle in data for needle in self._needles):

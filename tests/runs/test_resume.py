@@ -126,7 +126,7 @@ async def test_after_kill_9_the_record_says_what_went_out(lab):
             recalled = await gateway.execute(f"[[c.arguments['item'], c.outcome] for c in recall({killed!r}).calls]")
             resumed = await gateway.execute(code, resume=killed)
     assert recalled.value == [[1, "ok"], [2, "unknown"]]
-    assert "incomplete" in resumed.text
+    assert "Not sent again" in resumed.text and "its outcome is unknown" in resumed.text
     assert lab.items() == [1, 2]
 
 

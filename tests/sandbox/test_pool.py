@@ -65,12 +65,13 @@ async def test_cancelling_kills_the_worker_and_keeps_what_was_printed(workers, h
     async with Sandbox(CACHE) as sandbox:
         await sandbox.ready()
         [worker] = await until(lambda: sorted(workers(), key=psutil.Process.create_time)[:1])
-        job = host.job("print('begun')\nsum(range(10**15))")
+        printed = []
+        job = host.job("print('begun')\nsum(range(10**15))", on_print=printed.append)
         running = asyncio.create_task(sandbox.run(job))
-        await until(lambda: job.printed)
+        await until(lambda: printed)
         running.cancel()
         await until(lambda: not is_running(worker))
-        assert (job.printed, running.cancelled()) == (["begun\n"], True)
+        assert (printed, running.cancelled()) == (["begun\n"], True)
         assert (await sandbox.run(host.job("2 + 2"))).value == "4"
 
 

@@ -24,6 +24,8 @@ def entry_of(output=None, **properties):
 
 ENTRY = entry_of()
 
+SERVERS = {"shop": "here"}
+
 
 @pytest.fixture
 async def store(tmp_path):
@@ -33,7 +35,7 @@ async def store(tmp_path):
 
 
 def learned(*values, entry=ENTRY, store=None):
-    shapes = Shapes(store, "local")
+    shapes = Shapes(store, "local", SERVERS)
     for value in values:
         shapes.learn(entry, Result(json.dumps(value).encode()))
     return shapes
@@ -141,7 +143,7 @@ def test_a_string_that_holds_json_is_still_a_string():
 def test_a_large_result_is_sampled_without_building_its_rows():
     rows = [{"id": n, "note": "é" * 20} for n in range(30_000)]
     value = json.dumps({"data": {"rows": rows, "blob": "x" * 50_000}, "next": None}, ensure_ascii=False).encode()
-    shapes, most = Shapes(None, "local"), [sys.getallocatedblocks()] * 2
+    shapes, most = Shapes(None, "local", SERVERS), [sys.getallocatedblocks()] * 2
     sys.setprofile(lambda *_: most.__setitem__(1, max(most[1], sys.getallocatedblocks())))
     try:
         shapes.learn(ENTRY, Result(value))
@@ -165,7 +167,7 @@ async def test_depth_and_size_are_bounded_and_nothing_raises(store):
     for broken in (b"", b"{", b"\xff", b"[" * 100_000, b'"[not JSON"'):
         shapes.learn(ENTRY, Result(broken))
     await shapes.save()
-    assert len((await store.notes("shapes local"))["shop.stock"]) < inference.MAX_BYTES + 100
+    assert len((await store.notes("shapes local"))["here shop.stock"]) < inference.MAX_BYTES + 100
     assert 0 < spelled(shapes.observed(ENTRY)).count("[") <= inference.MAX_DEPTH
 
 
@@ -173,7 +175,7 @@ async def test_gateways_merge_what_they_learn_and_the_description_waits_for_a_re
     first, second = learned({"id": 1}, store=store), learned({"id": 1, "name": "x"}, store=store)
     for step in (first.load, second.load, second.save, first.save, second.refresh):
         await step()
-    restarted, stranger = Shapes(store, "local"), Shapes(store, "http:ci")
+    restarted, stranger = Shapes(store, "local", SERVERS), Shapes(store, "http:ci", SERVERS)
     await restarted.load()
     await stranger.load()
     shapes = [first.observed(ENTRY), second.observed(ENTRY), restarted.at_start(ENTRY)]
@@ -183,7 +185,7 @@ async def test_gateways_merge_what_they_learn_and_the_description_waits_for_a_re
 
 async def test_a_shape_is_forgotten_when_the_tools_schema_changes(store):
     await learned({"id": 1}, store=store).save()
-    changed, shapes = entry_of(page={"type": "integer"}), Shapes(store, "local")
+    changed, shapes = entry_of(page={"type": "integer"}), Shapes(store, "local", SERVERS)
     await shapes.load()
     assert (shapes.observed(changed), shapes.at_start(changed)) == (None, None)
     shapes.learn(changed, Result(b'{"name": "x"}'))
@@ -194,8 +196,10 @@ async def test_a_shape_is_forgotten_when_the_tools_schema_changes(store):
 @pytest.mark.parametrize("damage", [lambda note: note[:-5], lambda note: note.replace(b'"version":1', b'"version":2')])
 async def test_a_damaged_or_newer_note_is_ignored(store, damage):
     await learned({"id": 1}, store=store).save()
-    await store.set_note("shapes local", "shop.stock", damage((await store.notes("shapes local"))["shop.stock"]))
-    shapes = Shapes(store, "local")
+    await store.set_note(
+        "shapes local", "here shop.stock", damage((await store.notes("shapes local"))["here shop.stock"])
+    )
+    shapes = Shapes(store, "local", SERVERS)
     await shapes.load()
     assert shapes.observed(ENTRY) is None
 

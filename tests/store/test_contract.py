@@ -24,33 +24,35 @@ async def stores(url):
 
 
 def head(run_id, **fields):
-    return Head(**{"id": run_id, "caller": "me", "digest": "d", "started": time.time(), "status": "ok", **fields})
+    return Head(
+        **{"version": 2, "id": run_id, "caller": "me", "digest": "d", "started": time.time(), "status": "ok", **fields}
+    )
 
 
 async def test_chunks_come_back_in_order_with_the_latest_head(stores):
     first, second = stores
-    await first.append(run := head("a", status="running"), b"1", head_changed=True)
-    await first.append(run, b"2", head_changed=False)
+    await first.append(run := head("a", status="running"), b"1")
+    await first.append(run, b"2")
     run.status = "failed"
-    await first.append(run, b"3", head_changed=True)
+    await first.append(run, b"3")
     assert await second.read("a") == (run, [b"1", b"2", b"3"])
     assert await second.read("b") is None
 
 
 async def test_unreported_runs_are_found_by_caller_and_digest(stores):
     first, second = stores
-    await first.append(run := head("a", unreported=True), b"", head_changed=True)
+    await first.append(run := head("a", unreported=True), b"")
     assert await second.unreported("me", "d") == [run]
     assert await second.unreported("you", "d") == await second.unreported("me", "e") == []
     run.unreported = False
-    await second.append(run, b"", head_changed=True)
+    await second.append(run, b"")
     assert await first.unreported("me", "d") == []
 
 
 async def test_old_runs_expire_and_clear_keeps_notes(stores):
     first, second = stores
     for run in (head("old", started=time.time() - 90_000), head("a"), head("b")):
-        await first.append(run, b"x", head_changed=True)
+        await first.append(run, b"x")
     await first.set_note("space", "ключ", b"1")
     await first.set_note("space", "gone", b"2")
     await second.set_note("space", "gone", None)
@@ -63,9 +65,9 @@ async def test_old_runs_expire_and_clear_keeps_notes(stores):
 
 async def test_past_the_size_bound_the_oldest_finished_runs_go(stores):
     store = stores[0]
-    await store.append(head("live", status="running", due=time.time() + 60), b"x", head_changed=True)
+    await store.append(head("live", status="running"), b"x")
     for number in range(30):
-        await store.append(head(f"r{number}"), bytes(100_000), head_changed=True)
+        await store.append(head(f"r{number}"), bytes(100_000))
     kept = [run.id for run in await store.heads(100)]
     assert 4 <= len(kept) <= 11
     assert kept == [*(f"r{29 - n}" for n in range(len(kept) - 1)), "live"]

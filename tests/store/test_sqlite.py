@@ -6,8 +6,6 @@ from contextlib import closing
 
 import pytest
 
-from mcp_codemode.store import sqlite
-
 
 async def test_a_damaged_file_is_set_aside_and_scripts_still_run(lab, state_dir, caplog):
     (state_dir / "runs.sqlite3").write_bytes(garbage := b"not a database" * 500)
@@ -26,13 +24,13 @@ async def test_a_full_disk_costs_the_record_and_never_a_write_twice(lab, monkeyp
         db.execute("PRAGMA max_page_count = 30")
         return db
 
-    monkeypatch.setattr(sqlite.sqlite3, "connect", small_disk)
+    monkeypatch.setattr(sqlite3, "connect", small_disk)
     async with lab.gateway() as gateway:
         result = await gateway.execute("tools.lab.rows(20_000)\ntools.lab.write(1)\n1 / 0")
         resumed = await gateway.execute("tools.lab.write(1)", resume=result.run_id)
-    assert "not recorded" in result.text and 'resume="' not in result.text
+    assert "not recorded, so no recall (database or disk is full" in result.text
     assert "disk is full" in caplog.text
-    assert "incomplete" in resumed.text
+    assert (resumed.value, resumed.calls[0].replayed) == ({"stored": 1}, True)
     assert lab.items() == [1]
 
 

@@ -12,7 +12,7 @@ import time
 import wit_world
 
 from guest.limits import MAX_FRAME_LINES, MB
-from guest.runtime import script, state
+from guest.runtime import resuming, script, state
 from guest.sdk import media, values
 
 exchange = wit_world.exchange
@@ -75,6 +75,8 @@ def wait(seconds):
     answer = send(lines, "w")
     if answer == "?":
         report([*script.stack(), *_awaiting(state.run.main_task)])
+    elif answer.startswith("+"):
+        resuming.skip(float(answer))
     elif len(answer) > _LARGE or answer.endswith("p"):
         _deliver_large(answer)
     elif answer:

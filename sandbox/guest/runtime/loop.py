@@ -6,7 +6,7 @@ import contextvars
 import heapq
 import time
 
-from guest.runtime import channel, entropy, script, state
+from guest.runtime import channel, entropy, resuming, script, state
 from guest.sdk.calls import Call, Waiter
 
 # While tasks keep the loop busy, calls still go out and replies still come in this often.
@@ -50,6 +50,7 @@ class Loop(asyncio.BaseEventLoop):
         state.run.tasks[task] = script.caller()
         state.run.unsent.pop(coro, None)
         entropy.branch(task)
+        resuming.branch(task)
         return task
 
     def run_until_complete(self, future):
@@ -59,6 +60,7 @@ class Loop(asyncio.BaseEventLoop):
             # It carries on the caller's work, so it carries on the caller's random numbers.
             future = asyncio.Task(future, loop=self)
             entropy.share(future)
+            resuming.share(future)
         future = asyncio.ensure_future(future)
         run = state.run
         run.watched.add(future)

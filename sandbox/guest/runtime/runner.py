@@ -7,7 +7,7 @@ import types
 
 from guest.diagnosis import failures, unawaited
 from guest.limits import MAX_VALUE_BYTES, MB
-from guest.runtime import channel, loop, script, state, streams
+from guest.runtime import channel, loop, resuming, script, state, streams
 from guest.sdk import api, values
 from guest.sdk.calls import Call
 
@@ -24,9 +24,11 @@ def forget():
     _main = sys.modules["__main__"] = types.ModuleType("__main__")
 
 
-def run(code, seed, servers, memory_mb):
+def run(code, seed, servers, memory_mb, resumed=False):
     """The lines of the run's last frame."""
-    state.run = state.Run(seed)
+    state.run = state.Run(seed, resumed)
+    if resumed:
+        resuming.begin()
     channel.last_exchange = time.monotonic()
     asyncio._set_running_loop(loop.the_loop)
     api.bind_servers(servers)

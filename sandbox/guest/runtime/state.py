@@ -4,8 +4,9 @@ from collections import deque
 
 
 class Run:
-    def __init__(self, seed=0):
+    def __init__(self, seed=0, resumed=False):
         self.seed = seed
+        self.resumed = resumed
         self.filename = ""
         self.main_task = None
         # Whether a tool called now returns its value, rather than something to await.
@@ -21,6 +22,7 @@ class Run:
         self.dropped_coroutines = []
 
         self.streams = {}
+        self.strands = {}
         self.attached = set()
         # The latest results as (tool, value), for hints.
         self.results = deque(maxlen=4)

@@ -39,6 +39,10 @@ class Text(_Ready, str):
     pass
 
 
+class Runs(_Ready, list):
+    pass
+
+
 class Match(AttributeDict):
     def __call__(self, /, *args, **kwargs):
         return Tool(self.server, self.name)(*args, **kwargs)
@@ -215,6 +219,16 @@ def recall(run_id):
     return record
 
 
+def list_runs(limit=10):
+    """Your other runs, newest first. Each has .run_id, .status, .started and .title."""
+    return Runs(map(AttributeDict, _ask("list_runs", limit=limit)))
+
+
+def stop_run(run_id):
+    """Stop a run that is still going. It can be resumed later."""
+    return Text(_ask("stop_run", run_id=run_id))
+
+
 tools = Tools("tools")
 
 
@@ -227,7 +241,7 @@ def bind_servers(names):
     for name in names:
         # A server may be called `recall`, and `tools.recall` is then that server.
         vars(tools)[name] = tools[name]
-        if not hasattr(builtins, name) and name not in sys.stdlib_module_names:
+        if name in predefined.YIELDING_NAMES or not (hasattr(builtins, name) or name in sys.stdlib_module_names):
             setattr(builtins, name, getattr(tools, name))
 
 

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 
 from guest.limits import MAX_REQUEST_BYTES, MB
-from guest.runtime import channel, script, state
+from guest.runtime import channel, resuming, script, state
 
 _numbers = itertools.count(1)
 
@@ -38,7 +38,7 @@ class Call:
         self._waiters = ()
         state.run.unsent[self] = None
 
-    def _start(self):
+    def _start(self, gather=None):
         state.run.unsent.pop(self, None)
         request, self._request = self._request, None
         if request is None:
@@ -51,6 +51,8 @@ class Call:
             limit = f"the limit of {MAX_REQUEST_BYTES // MB} MB"
             self._settle(ToolError(f"The call was not sent: its arguments are over {limit}.", self._tool))
         else:
+            if state.run.resumed and self._tool:
+                request = resuming.with_strand(request, gather)
             number = self._number = next(_numbers)
             channel.pending[number] = self
             channel.outbox[number] = f"q{number} {request}"
@@ -137,7 +139,7 @@ class Waiter(asyncio.Future):
         self._return_exceptions = return_exceptions
         self._left = len(calls)
         for call in calls:
-            call._start()
+            call._start(self)
             if call._done:
                 self._count(call._error)
             else:

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from mcp_codemode import files, jsonio
+from mcp_codemode.broker.events import CallEnded, Event
 from mcp_codemode.errors import ConfigError
-from mcp_codemode.store.records import CallRecord, Head
 
 logger = logging.getLogger(__name__)
 
@@ -27,16 +27,19 @@ class AuditLog:
                 f"codemode.auditLog: cannot write {path} ({error.strerror}). Choose another path."
             ) from None
 
-    def write(self, run: Head, call: CallRecord, decision: str, seconds: float) -> None:
+    def follow(self, caller: str, run_id: str, event: Event) -> None:
+        if not isinstance(event, CallEnded):
+            return
+        call = event.call
         line = {
             "version": VERSION,
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            "caller": run.caller.removeprefix("http:"),
-            "run_id": run.id,
+            "caller": caller.removeprefix("http:"),
+            "run_id": run_id,
             "tool": call.tool,
-            "decision": decision,
+            "decision": call.decision,
             "outcome": call.outcome,
-            "duration_ms": round(seconds * 1000, 1),
+            "duration_ms": round((call.seconds or 0) * 1000, 1),
             "arguments_sha256": hashlib.sha256(call.arguments_json).hexdigest(),
         }
         try:

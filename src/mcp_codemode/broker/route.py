@@ -1,4 +1,4 @@
-"""Takes a call from its name to its result. Whatever happens to it, it ends up in the record and the audit log."""
+"""Takes a call from its name to its result. Whatever happens to it, it ends up in the run's log of calls."""
 
 import asyncio
 import logging
@@ -11,17 +11,19 @@ from codemode_sandbox import Clock
 from mcp_codemode import jsonio
 from mcp_codemode.broker.approval import Approvals, PendingCall
 from mcp_codemode.broker.arguments import bind, with_binary
-from mcp_codemode.broker.audit import AuditLog
+from mcp_codemode.broker.call_log import CallLog
 from mcp_codemode.broker.policy import Rules
 from mcp_codemode.broker.validation import violations
 from mcp_codemode.budgets import TOOL_ERROR_CHARS
-from mcp_codemode.catalog import Entry, LiveCatalog, Section, Snapshot
-from mcp_codemode.errors import BadArguments, CallError
-from mcp_codemode.ledger.replay import Replay
+from mcp_codemode.catalog import Entry, Section, Snapshot
+from mcp_codemode.errors import BadArguments, CallError, Outcome
+from mcp_codemode.ledger.order import Strand
+from mcp_codemode.ledger.replay import Passage
+from mcp_codemode.ledger.run_ledger import RunLedger
 from mcp_codemode.models import Call, Json, Peer, Result, Schemas, Tool
 from mcp_codemode.secrets import MASK, Masker
-from mcp_codemode.store.journal import Journal
-from mcp_codemode.store.records import CallRecord
+from mcp_codemode.store.records import CallRecord, Decision
+from mcp_codemode.upstreams.group import UpstreamGroup
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +35,7 @@ READ_RESOURCE = Tool("read_resource", "", lambda: Schemas(_URI))
 LIST_RESOURCES = Tool("list_resources", "", lambda: Schemas({"type": "object"}))
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Request:
     """A call as a script, or a host, asked for it."""
 
@@ -45,13 +47,36 @@ class Request:
     raw: bool = False
     has_media: bool = False
     line: int = 0
+    strand: Strand = ()
     seconds: float | None = None
     """A time limit for a server without `callSeconds`."""
 
-    # Filled in on the way.
-    tool: str = ""
-    decision: str = "invalid"
-    record: CallRecord | None = None
+
+@dataclass(frozen=True)
+class Scope:
+    """What the calls of one run share."""
+
+    snapshot: Snapshot
+    rules: Rules
+    log: CallLog
+    ledger: RunLedger
+    approvals: Approvals
+    clock: Clock
+    peer: Peer
+    learn: Callable[[Entry, Result], None]
+    slots: dict[str, asyncio.Semaphore] = field(default_factory=dict)
+    writing: dict[asyncio.Task[Any] | None, Call] = field(default_factory=dict)
+    """The writes that are with their upstreams, by the task that waits for each."""
+
+
+@dataclass(slots=True)
+class _Progress:
+    """How far a call has come, so that it can be settled from wherever it fails."""
+
+    tool: str
+    started: float
+    decision: Decision = "invalid"
+    passage: Passage | None = None
     call: Call | None = None
 
     @property
@@ -59,109 +84,112 @@ class Request:
         return self.call is not None and self.call.sent
 
 
-@dataclass
-class Scope:
-    """What the calls of one run share."""
-
-    snapshot: Snapshot
-    rules: Rules
-    journal: Journal
-    approvals: Approvals
-    clock: Clock
-    peer: Peer
-    learn: Callable[[Entry, Result], None]
-    replay: Replay | None = None
-    slots: dict[str, asyncio.Semaphore] = field(default_factory=dict)
-
-
 class Broker:
-    def __init__(self, catalog: LiveCatalog, masker: Masker, audit: AuditLog | None) -> None:
-        self._upstreams = catalog.upstreams
+    def __init__(self, upstreams: UpstreamGroup, masker: Masker) -> None:
+        self._upstreams = upstreams
         self._masker = masker
-        self._audit = audit
-        self._slots = {name: asyncio.Semaphore(s.max_concurrency) for name, s in self._upstreams.servers.items()}
+        self._slots = {name: asyncio.Semaphore(s.max_concurrency) for name, s in upstreams.servers.items()}
 
     async def call(self, scope: Scope, request: Request) -> Result:
         """Raises `CallError`, with secrets masked, when there is no result."""
-        started = time.monotonic()
-        request.tool = f"{request.server}.{request.name if isinstance(request.name, str) else request.name.name}"[:300]
+        name = request.name if isinstance(request.name, str) else request.name.name
+        progress = _Progress(f"{request.server}.{name}"[:300], time.time())
         try:
-            result = await self._route(scope, request)
+            result = await self._route(scope, request, progress)
         except asyncio.CancelledError:
-            message = "Cancelled before it answered." if request.sent else "Not sent: cancelled."
-            self._settle(scope, request, started, CallError(message, "unknown" if request.sent else "failed"))
+            if progress.sent:
+                self._fail(scope, request, progress, CallError("Cancelled before it answered.", "unknown"))
+            else:
+                self._fail(scope, request, progress, CallError("Not sent: cancelled."))
             raise
         except CallError as error:
-            raise self._settle(scope, request, started, error) from None
+            raise self._fail(scope, request, progress, error) from None
         except Exception as error:
-            logger.exception("The call to %s broke", request.tool)
-            broken = CallError(f"Gateway error: {error!r}", "unknown" if request.sent else "failed")
-            raise self._settle(scope, request, started, broken) from None
-        assert request.record
-        scope.journal.settle(request.record, "ok", result)
-        if self._audit:
-            self._audit.write(scope.journal.head, request.record, request.decision, time.monotonic() - started)
+            logger.exception("The call to %s broke", progress.tool)
+            broken = CallError(f"Gateway error: {error!r}", "unknown" if progress.sent else "failed")
+            raise self._fail(scope, request, progress, broken) from None
+        self._end(scope, request, progress, "ok", result)
         return result
 
-    def _settle(self, scope: Scope, request: Request, started: float, error: CallError) -> CallError:
+    def _fail(self, scope: Scope, request: Request, progress: _Progress, error: CallError) -> CallError:
+        """Record a failure, and give it as the script may see it."""
         message = self._masker.text(str(error))
         if len(message) > TOOL_ERROR_CHARS:
             message = f"{message[:TOOL_ERROR_CHARS]}… [{len(message) - TOOL_ERROR_CHARS:,} characters cut]"
-        record = request.record or scope.journal.open(
-            request.tool, self._masker.json(jsonio.dumps(request.kwargs, sort_keys=True)), request.line, writes=False
-        )
-        scope.journal.settle(record, error.outcome, error=message[:500])
-        if self._audit:
-            self._audit.write(scope.journal.head, record, request.decision, time.monotonic() - started)
+        record = self._end(scope, request, progress, error.outcome, error=message[:500])
         if error.outcome == "unknown" and not record.replayed:
             message = f"{message.rstrip('. ')}. Outcome unknown: the call may have taken effect."
         body = error.body and self._masker.copy(error.body)
         kind = BadArguments if isinstance(error, BadArguments) else CallError
-        return kind(message, error.outcome, status=error.status, body=body)
+        return kind(message, error.outcome, status=error.status, body=body, tool=progress.tool)
 
-    async def _route(self, scope: Scope, request: Request) -> Result:
+    def _end(
+        self,
+        scope: Scope,
+        request: Request,
+        progress: _Progress,
+        outcome: Outcome,
+        result: Result | None = None,
+        error: str = "",
+    ) -> CallRecord:
+        if progress.passage:
+            record = progress.passage.call
+        else:
+            arguments_json = self._masker.json(jsonio.dumps(request.kwargs, sort_keys=True))
+            record = scope.log.open(progress.tool, arguments_json, request.line, progress.started, writes=False)
+        record.decision = "replayed" if record.replayed else progress.decision
+        scope.log.end(record, outcome, result, error)
+        if progress.passage:
+            scope.ledger.settle(progress.passage)
+        return record
+
+    async def _route(self, scope: Scope, request: Request, progress: _Progress) -> Result:
         entry = await self._resolve(scope, request)
-        request.tool = entry.key
+        progress.tool = entry.key
         # Policy is heard before the schema, whose complaints would describe a tool that the caller may not see.
         verdict = scope.rules.verdict(entry)
         if verdict == "deny":
-            request.decision = "denied"
+            progress.decision = "denied"
             raise CallError("Not sent: the gateway's policy denies this call.", "denied")
 
         arguments, arguments_json = self._check(entry, request)
-        record = request.record = scope.journal.open(
-            entry.key, arguments_json, request.line, writes=not entry.read_only
-        )
-        request.decision = "allowed"
-        if scope.replay:
-            earlier = scope.replay.take(entry, arguments_json)
-            if earlier and (earlier.kept or not entry.repeatable):
-                request.decision, record.replayed = "replayed", True
-                if earlier.kept:
-                    return self._masker.result(earlier.kept)
-                raise scope.replay.refusal(earlier)
-            if record.writes and not earlier:
-                await scope.replay.admit_write(entry, arguments_json)
+        record = scope.log.open(entry.key, arguments_json, request.line, progress.started, writes=not entry.read_only)
+        passage = progress.passage = Passage(record, entry.server, entry.repeatable, request.strand)
+        progress.decision = "allowed"
+        if replayed := await scope.ledger.answer(passage):
+            return self._masker.result(replayed)
 
         if verdict != "allow":
-            request.decision = "unapproved"
-            approved = await scope.approvals.require(
-                PendingCall(entry.key, _plain(arguments)), or_fail=verdict == "ask"
-            )
-            request.decision = "approved" if approved else "allowed"
+            progress.decision = "unapproved"
+            pending = PendingCall(entry.key, _plain(arguments))
+            approved = await scope.approvals.require(pending, or_fail=verdict == "ask")
+            progress.decision = "approved" if approved else "allowed"
+        record.decision = progress.decision
 
-        request.call = Call(entry.tool, arguments, scope.peer, request.raw, entry.repeatable)
+        progress.call = Call(entry.tool, arguments, scope.peer, request.raw, entry.repeatable)
+        result = self._masker.result(await self._send(scope, entry, passage, progress.call, request.seconds))
+        scope.learn(entry, result)
+        return result
+
+    async def _send(self, scope: Scope, entry: Entry, passage: Passage, call: Call, seconds: float | None) -> Result:
         server = self._upstreams.servers[entry.server]
+        seconds = server.call_seconds or seconds
         if entry.server not in scope.slots:
             scope.slots[entry.server] = asyncio.Semaphore(server.max_concurrency)
         # The run's own slots come first, so that its backlog never stands in front of another run's call.
         async with scope.slots[entry.server], self._slots[entry.server]:
-            if record.writes:
-                await scope.journal.announce(record)
-            result = await self._dispatch(entry, request.call, server.call_seconds or request.seconds, scope.clock)
-        result = self._masker.result(result)
-        scope.learn(entry, result)
-        return result
+            if entry.read_only:
+                scope.log.send(passage.call)
+                return await self._dispatch(entry, call, seconds, scope.clock)
+            claim = scope.ledger.prepare(passage)
+            scope.log.send(passage.call)
+            await scope.ledger.claim(claim)
+            task = asyncio.current_task()
+            scope.writing[task] = call
+            try:
+                return await self._dispatch(entry, call, seconds, scope.clock)
+            finally:
+                del scope.writing[task]
 
     async def _resolve(self, scope: Scope, request: Request) -> Entry:
         section = scope.snapshot.whole.section(request.server)

@@ -90,14 +90,17 @@ def serve(
 def run(
     file: Annotated[str | None, typer.Argument(help="A script, or - for standard input.")] = None,
     code: Annotated[str | None, typer.Option("-c", help="The script itself.")] = None,
-    resume: Annotated[str, typer.Option(help="An earlier run, whose completed calls are not repeated.")] = "",
+    resume: Annotated[
+        str, typer.Option(help="An earlier run, whose completed calls are not repeated. Needs no script.")
+    ] = "",
     config: ConfigPath = None,
 ) -> None:
-    """Run one script and print the reply. Exits 1 if it failed."""
+    """Run one script to its end, printing its output as it comes. Exits 1 if it failed."""
     from mcp_codemode.cli import scripts
 
-    if (file is None) == (code is None):
-        raise typer.BadParameter("give one of FILE, - or -c CODE.")
+    given = sum(source is not None for source in (file, code))
+    if given > 1 or not (given or resume):
+        raise typer.BadParameter("give one of FILE, - or -c CODE, or only --resume ID.")
     raise typer.Exit(scripts.run(config, scripts.read(file) if file is not None else code or "", resume))
 
 
@@ -145,16 +148,19 @@ def doctor(config: ConfigPath = None, as_json: AsJson = False) -> None:
 def runs(
     run_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Show this run and its calls.")] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Delete every run's record.")] = False,
+    stop: Annotated[bool, typer.Option("--stop", help="Stop the run ID, in whichever gateway it is.")] = False,
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many runs to list.")] = 50,
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """List past runs, their calls, and the context that each saved."""
+    """List runs with the context that each saved, show one, or stop one."""
     from mcp_codemode.cli import records
 
     if clear and run_id:
         raise typer.BadParameter("--clear deletes every run, so it takes no ID.")
-    records.runs(config, run_id, clear=clear, limit=limit, as_json=as_json)
+    if stop and not run_id:
+        raise typer.BadParameter("--stop needs the run's ID, which `mcp-codemode runs` lists.")
+    records.runs(config, run_id, clear=clear, stop=stop, limit=limit, as_json=as_json)
 
 
 @app.command()

@@ -12,7 +12,8 @@ _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "S
 
 
 def open_core(config: Path | None) -> Core:
-    return Core(load_config(config))
+    loaded = load_config(config)
+    return Core(loaded, loaded.codemode.limits.for_commands())
 
 
 def run_until_signalled(work: Coroutine[None, None, int | None], *, signalled: int = 130) -> int:

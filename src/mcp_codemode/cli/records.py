@@ -17,37 +17,41 @@ from mcp_codemode.config import load_config
 from mcp_codemode.config.models import Settings
 from mcp_codemode.errors import CodemodeError
 from mcp_codemode.models import Json
-from mcp_codemode.store import open_store
-from mcp_codemode.store.base import Store
-from mcp_codemode.store.records import Head, assemble
+from mcp_codemode.runs.history import History, Status, UnknownRun
+from mcp_codemode.store.records import CallRecord, Head
 
 
-def runs(config: Path | None, run_id: str | None, *, clear: bool, limit: int, as_json: bool) -> None:
+def runs(config: Path | None, run_id: str | None, *, clear: bool, stop: bool, limit: int, as_json: bool) -> None:
     # Records need no config unless they are in another store, and users of `install` have no default one.
     configured = config or os.environ.get("MCP_CODEMODE_CONFIG") or (files.config_dir() / "config.json").exists()
-    store = open_store(load_config(config).codemode if configured else Settings())
+    history = History(load_config(config).codemode if configured else Settings())
 
     async def show() -> None:
         try:
             if clear:
-                deleted = await store.clear()
+                deleted = await history.clear()
                 print(json.dumps({"deleted": deleted}) if as_json else f"Deleted {count(deleted, 'run')}.")
+            elif run_id and stop:
+                said = await history.stop(run_id, None)
+                print(json.dumps({"id": run_id, "message": said}) if as_json else said)
             elif run_id:
-                await _show_one(store, run_id, as_json=as_json)
+                await _show_one(history, run_id, as_json=as_json)
             else:
-                _show_all([_summary(head) for head in await store.heads(limit)], as_json=as_json)
+                _show_all([_summary(*run) for run in await history.latest(limit, None)], as_json=as_json)
+        except UnknownRun:
+            raise CodemodeError(f"There is no run {run_id!r}. `mcp-codemode runs` lists them.") from None
         finally:
-            await store.close()
+            await history.close()
 
     asyncio.run(show())
 
 
-def _summary(head: Head) -> Json:
+def _summary(head: Head, status: Status) -> Json:
     return {
         "id": head.id,
         "time": datetime.fromtimestamp(head.started).astimezone().isoformat(timespec="seconds"),
         "caller": head.caller.removeprefix("http:"),
-        "status": "interrupted" if head.interrupted else head.status,
+        "status": status,
         "calls": head.calls,
         "seconds": round(head.seconds, 2),
         "result_bytes": head.fetched_bytes,
@@ -68,25 +72,48 @@ def _show_all(rows: list[Json], *, as_json: bool) -> None:
     Console(markup=False, emoji=False, width=120).print(table)
 
 
-async def _show_one(store: Store, run_id: str, *, as_json: bool) -> None:
-    if not (found := await store.read(run_id)):
-        raise CodemodeError(f"There is no run {run_id!r}. `mcp-codemode runs` lists them.")
-    summary, record = _summary(found[0]), assemble(found[1])
+async def _show_one(history: History, run_id: str, *, as_json: bool) -> None:
+    past = await history.load(run_id, None)
+    if past.pruned:
+        raise UnknownRun(run_id)
+    summary, record = _summary(past.head, await history.status(past.head)), past.record
     if as_json:
-        calls = [
-            {"tool": c.tool, "arguments": c.arguments, "outcome": c.outcome, "result": c.result, "error": c.error}
-            for c in record.calls
-        ]
+        calls = list(map(_call_json, record.calls))
         ending = {"output": record.output, "value": json.loads(record.value_json or "null"), "error": record.error}
-        print(json.dumps({**summary, "code": record.code, "calls": calls, **ending}, indent=2))
+        print(json.dumps({**summary, "code": record.code, "calls": calls, "partial": past.partial, **ending}, indent=2))
         return
     print(f"Run {run_id}, {summary['time']}, by {summary['caller']}: {summary['status']}")
     print(f"Results of {decimal(summary['result_bytes'])} became a reply of {decimal(summary['reply_bytes'])}.")
-    lines = [f"{c.outcome:8}{c.tool} {c.arguments_json.decode()[:200]} {c.error}".rstrip() for c in record.calls]
+    if past.partial:
+        print("Part of its record may be lost, so the list of calls may be partial.")
+    lines = [_call_line(call, running=summary["status"] == "running") for call in record.calls]
     parts = {"Script": record.code, "Calls": "\n".join(lines), "Output": record.output, "Value": record.value_json}
     for heading, text in (parts | {"Error": record.error}).items():
         if text:
             print(f"\n{heading}:\n{_printable(text.rstrip())}")
+
+
+def _call_json(call: CallRecord) -> Json:
+    started = call.started and datetime.fromtimestamp(call.started).astimezone().isoformat(timespec="milliseconds")
+    return {
+        "tool": call.tool,
+        "arguments": call.arguments,
+        "outcome": call.outcome,
+        "result": call.result,
+        "error": call.error,
+        "decision": call.decision,
+        "started": started,
+        "seconds": call.seconds and round(call.seconds, 4),
+    }
+
+
+def _call_line(call: CallRecord, *, running: bool) -> str:
+    outcome = "sent" if running and call.in_progress else call.outcome
+    details = [] if call.seconds is None else [f"{call.seconds:.2f}s"]
+    if call.decision in ("approved", "replayed"):
+        details.append(call.decision)
+    words = [call.tool, call.arguments_json.decode()[:200], f"({', '.join(details)})" if details else "", call.error]
+    return f"{outcome:8}{' '.join(filter(None, words))}"
 
 
 def _printable(text: str) -> str:

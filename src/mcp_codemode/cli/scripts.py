@@ -12,7 +12,7 @@ from codemode_sandbox import MAX_SCRIPT_BYTES
 from mcp_codemode.broker.approval import Consent, PendingCall, question
 from mcp_codemode.cli.lifetime import open_core, run_until_signalled
 from mcp_codemode.errors import ConfigError
-from mcp_codemode.runs.callers import Channel
+from mcp_codemode.runs.audience import Channel
 
 
 def read(file: str) -> str:
@@ -27,12 +27,22 @@ def read(file: str) -> str:
 
 
 def run(config: Path | None, code: str, resume: str) -> int:
+    line_is_open = False
+
+    def show(text: str) -> None:
+        nonlocal line_is_open
+        line_is_open = not text.endswith("\n")
+        with suppress(BrokenPipeError):  # A reader that has gone, as `head` does, must not break the run.
+            print(text, end="", flush=True)
+
     async def execute() -> int:
         async with open_core(config) as core:
-            channel = Channel(ask=_ask if sys.stdin and sys.stdin.isatty() else None)
-            result = await core.run(core.caller(), channel).execute(code, "", resume)
-            print(result.text, flush=True)
-        return 0 if result.ok else 1
+            channel = Channel(ask=_ask if sys.stdin and sys.stdin.isatty() else None, printed=show)
+            reply = await core.runs.execute(core.caller(), channel, code, "", resume, to_the_end=True)
+            if line_is_open:
+                print()
+            print(reply.text(core.limits.output_chars, with_output=False), flush=True)
+        return 0 if reply.ok else 1
 
     return run_until_signalled(execute())
 

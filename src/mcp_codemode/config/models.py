@@ -6,6 +6,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+DEFAULT_JOB_SECONDS = 3600
+
 
 class Model(BaseModel):
     model_config = ConfigDict(
@@ -58,10 +60,21 @@ class OpenApiServer(Server):
 
 class Limits(Model):
     run_seconds: float = Field(default=55, gt=0)
+    job_seconds: float | None = Field(default=None, gt=0)
     memory_mb: int = Field(default=512, ge=64, le=4096)
     max_calls: int = Field(default=5000, ge=0)
     output_chars: int = Field(default=20000, ge=500)
     approval_seconds: float = Field(default=300, gt=0)
+
+    @property
+    def has_background(self) -> bool:
+        return self.job_seconds is not None and self.job_seconds > self.run_seconds
+
+    def for_commands(self) -> "Limits":
+        """`serve` and `run` let a job go on, unless someone has set a limit that should stop it."""
+        if self.model_fields_set & {"run_seconds", "job_seconds"}:
+            return self
+        return self.model_copy(update={"job_seconds": DEFAULT_JOB_SECONDS})
 
 
 class Search(Model):
@@ -81,6 +94,11 @@ class Policy(Model):
 class Records(Model):
     days: float = Field(default=7, ge=0)
     max_mb: float = Field(default=200, gt=0)
+
+    @property
+    def kept_seconds(self) -> float:
+        """With no days nothing goes on disk, and memory keeps it for one."""
+        return (self.days or 1) * 86400
 
 
 class Caller(Model):

@@ -1,101 +1,268 @@
-"""Answers a resumed run's calls from the earlier run's record, so that nothing is written twice."""
+"""Decides each call of a resumed run: answer it from an earlier one, send it, or refuse it.
 
-import asyncio
+| The call                                 | Is                                                                      |
+|------------------------------------------|-------------------------------------------------------------------------|
+| A write that took effect                 | replayed; refused if its result is gone                                 |
+| A write whose outcome is unknown         | refused                                                                 |
+| Either of those, if idempotent           | sent again where it would be refused, unless that could undo a later    |
+|                                          | write that cannot be redone; also if a write before it went out later   |
+| A write that failed                      | sent                                                                    |
+| A new write                              | sent, once it is clear that it is no earlier one changed                |
+| A read                                   | replayed, unless it is older than a write that now comes before it and  |
+|                                          | no recorded write may depend on it                                      |
+"""
+
+import time
 from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
-from mcp_codemode import jsonio
-from mcp_codemode.catalog import Entry
+from mcp_codemode.budgets import clip, count
 from mcp_codemode.errors import CallError
-from mcp_codemode.store.journal import digest_of
-from mcp_codemode.store.records import CallRecord, RunRecord
+from mcp_codemode.ledger.admission import SLEEP_SECONDS, Admission, nearest_difference
+from mcp_codemode.ledger.claims import Claim, key_of
+from mcp_codemode.ledger.earlier import Earlier
+from mcp_codemode.ledger.order import Order, Strand
+from mcp_codemode.models import Result
+from mcp_codemode.store.records import CallRecord
 
-SLEEP_SECONDS = 2
-"""A script timer within this is taken for a sleep, after which more may be replayed; a later one, for a timeout."""
-HOLD_SECONDS = 5
-"""How long a new write waits with nothing being replayed, in a script that never goes quiet."""
+_ENDED = "the end of any write"
+_COMPARED = 100
+"""How many earlier writes a changed one is compared with."""
+_COMPARISONS = 5000
+"""Past this many in a run, each is compared with one."""
+
+
+@dataclass(slots=True)
+class Passage:
+    """One call on its way through the ledger."""
+
+    call: CallRecord
+    server: str
+    idempotent: bool
+    strand: Strand
+    repeats: Claim | None = None
+    claim: Claim | None = None
+
+
+class _Unmatched:
+    """The range of ticks among some earlier writes that the script has not come to."""
+
+    def __init__(self, claims: Iterable[Claim], matched: set[int]) -> None:
+        self._ticks = deque(sorted(claim.sent for claim in claims))
+        self._matched = matched
+
+    def any_after(self, tick: int) -> bool:
+        while self._ticks and self._ticks[-1] in self._matched:
+            self._ticks.pop()
+        return bool(self._ticks) and self._ticks[-1] > tick
+
+    def any_by(self, tick: int) -> bool:
+        while self._ticks and self._ticks[0] in self._matched:
+            self._ticks.popleft()
+        return bool(self._ticks) and self._ticks[0] <= tick
 
 
 class Replay:
-    def __init__(self, run_id: str, record: RunRecord) -> None:
-        self.run_id = run_id
-        self._calls: dict[tuple[str, bytes], deque[CallRecord]] = {}
-        self._unmatched_writes: Counter[str] = Counter()
-        self._held = 0
-        self._replayed = 0
-        self._script_waits_for: int | None = None
-        self._quiet = asyncio.Event()
-        for call in (*record.calls, *record.carried):
-            if call.outcome in ("ok", "unknown"):
-                self._calls.setdefault((call.tool, call.arguments_json), deque()).append(call)
-                self._unmatched_writes[call.tool] += call.writes
+    def __init__(self, run_id: str, earlier: Earlier) -> None:
+        """`run_id` is the run that was named in `resume`."""
+        self._run_id = run_id
+        self._earlier = earlier
+        self._claims = [claim for queue in earlier.writes.values() for claim in queue]
+        self._matched: set[int] = set()
+        self._unmatched = _Unmatched(self._claims, self._matched)
+        self._fixed = {
+            server: _Unmatched((c for c in self._claims if c.server == server and not c.idempotent), self._matched)
+            for server in {claim.server for claim in self._claims}
+        }
+        self._admission = Admission(claim.tool for claim in self._claims if claim.sent in earlier.expected)
+        self._order = Order()
+        self._left = len(self._claims) + sum(map(len, earlier.reads.values()))
+        self._sleep_credit = earlier.seconds_before_calls
+        self._candidates: dict[str, list[Any]] = {}
+        self._comparisons = 0
 
-    def take(self, entry: Entry, arguments_json: bytes) -> CallRecord | None:
-        """The earlier call that this one repeats. Each is given once."""
-        queue = self._calls.get((entry.key, arguments_json)) or self._calls.get((entry.key, digest_of(arguments_json)))
-        if not queue:
+        # For the reply.
+        self._stale: dict[str, None] = {}
+        self._early_reads: dict[str, int] = {}
+        """For each tool that was read while earlier writes were unmatched: the last tick that it may have seen."""
+        self._overtaken: Counter[str] = Counter()
+        self._written_to: set[str] = set()
+        self._resent: dict[str, Claim] = {}
+
+    async def answer(self, passage: Passage) -> Result | None:
+        """The earlier result, or None if the call is to be sent. Raises `CallError` if it can be neither."""
+        call, key = passage.call, key_of(passage.call)
+        if claims := self._earlier.writes.get(key):
+            result = self._repeat_write(passage, claims.popleft())
+        elif reads := self._earlier.reads.get(key):
+            result = self._repeat_read(passage, reads.popleft())
+        else:
+            result = None
+            if call.writes and key not in self._earlier.failed:
+                await self._admit(call)
+        if result is None:
+            self._sleep_credit = 0
+        return result
+
+    def note_sent(self, passage: Passage) -> None:
+        """A call that really went out has ended."""
+        claim = passage.claim
+        if claim and claim.landed:
+            self._order.finish_before_all(_ENDED, claim.ended)
+            self._order.finish_before_all(claim.server, claim.sent)
+            self._written_to.add(claim.server)
+            again, first = passage.repeats, self._resent.get(claim.server)
+            if again and (first is None or again.ended < first.ended):
+                self._resent[claim.server] = again
+        elif not passage.call.writes and passage.call.outcome == "ok":
+            self._check_read(passage)
+
+    def on_wait(self, outstanding: int, next_timer: float | None) -> float:
+        """Hear that the script is blocked, and say how much of its sleep the earlier runs have slept already."""
+        is_short = next_timer is not None and next_timer <= SLEEP_SECONDS
+        skipped = 0.0
+        # With a call outstanding, the timer may be that call's timeout.
+        if next_timer and (not outstanding or (is_short and outstanding == self._admission.held)):
+            skipped = min(next_timer, self._sleep_credit)
+            self._sleep_credit -= skipped
+        self._admission.note_wait(outstanding, sleeping=is_short or skipped > 0)
+        return skipped
+
+    def notes(self, *, finished: bool) -> list[str]:
+        """For the reply's last line. `finished` says that the script came to its end."""
+        notes = []
+        if finished:
+            self._stale |= {tool: None for tool, tick in self._early_reads.items() if self._unmatched.any_by(tick)}
+        if self._stale:
+            notes.append(f"may be stale, or not in step with this script's writes: {_some(self._stale)}")
+        if self._overtaken:
+            replayed = count(self._overtaken.total(), "replayed write")
+            notes.append(f"out of order: {replayed} took effect before an earlier one to {_some(self._overtaken)} did")
+        if finished and (left := [c for c in self._unmatched_claims() if c.server in self._written_to]):
+            notes.append(f"not in this script, but still in effect: {_by_tool(left)} of an earlier run")
+        return notes
+
+    def undoing(self) -> str:
+        """Why a script that came to its end is no success, if it may have left an older value over a newer one."""
+        for server, resent in self._resent.items():
+            later = [
+                c for c in self._unmatched_claims() if c.server == server and c.idempotent and c.sent > resent.ended
+            ]
+            if later:
+                return (
+                    f"The script ended, but it may have undone later work. It sent {resent.tool} again, and did not "
+                    f"repeat what an earlier run wrote after that: {_by_tool(later)}. Check the result with a read. "
+                    "To put those back, resume with them in the script."
+                )
+        return ""
+
+    def _repeat_write(self, passage: Passage, claim: Claim) -> Result | None:
+        self._left -= 1
+        self._matched.add(claim.sent)
+        if claim.sent in self._earlier.expected:
+            self._admission.match(claim.tool)
+        recorded = self._earlier.calls.get(claim.sent)
+        result = recorded.kept if recorded and claim.outcome == "ok" else None
+        is_overtaken = self._order.highest_before(passage.strand, claim.server) > claim.sent
+        if passage.idempotent:
+            wanted = is_overtaken if result else not self._fixed[claim.server].any_after(claim.ended)
+            if wanted:
+                passage.repeats = claim
+                return None
+
+        for tool in self._early_reads:
+            if self._order.highest_before(passage.strand, ("read", tool)) >= claim.sent:
+                self._stale[tool] = None
+        if is_overtaken:
+            self._overtaken[claim.server] += 1
+        self._order.finish(passage.strand, _ENDED, claim.ended)
+        self._order.finish(passage.strand, claim.server, claim.sent)
+        self._written_to.add(claim.server)
+        self._mark_replayed(passage.call, claim.sent, claim.answered)
+        if result is None:
+            raise self._not_again(claim.outcome == "unknown", could_undo=passage.idempotent)
+        return result
+
+    def _repeat_read(self, passage: Passage, recorded: CallRecord) -> Result | None:
+        self._left -= 1
+        call = passage.call
+        tick = 0 if call.writes else recorded.tick  # A write's tick names its claim, and this has none.
+        if not passage.idempotent:  # It passed for a read then, and the config knows better now.
+            self._mark_replayed(call, tick, recorded.answered)
+            if recorded.kept is None:
+                raise self._not_again(recorded.outcome == "unknown", could_undo=False)
+            return recorded.kept
+        if recorded.kept is None:
             return None
-        call = queue.popleft()
-        self._unmatched_writes[call.tool] -= call.writes
-        self._replayed += 1
-        return call
+        if self._order.highest_before(passage.strand, _ENDED) > recorded.tick:
+            if not self._unmatched.any_after(recorded.tick):
+                return None
+            self._stale[call.tool] = None
+        self._mark_replayed(call, tick, recorded.answered)
+        self._check_read(passage)
+        return recorded.kept
 
-    def refusal(self, earlier: CallRecord) -> CallError:
-        """Why an earlier call with no kept result can be neither answered nor sent."""
-        what = (
-            "its outcome is unknown"
-            if earlier.outcome == "unknown"
-            else "it succeeded, with a result too large to keep"
-        )
+    def _check_read(self, passage: Passage) -> None:
+        """A read may have seen earlier runs' writes that the script has yet to come to, or never will."""
+        call = passage.call
+        if self._unmatched.any_by(call.tick):
+            self._order.finish(passage.strand, ("read", call.tool), call.tick)
+            follows_a_write = self._order.highest_before(passage.strand, _ENDED) > 0
+            if follows_a_write and not passage.strand:
+                self._stale[call.tool] = None
+            # In a task, those writes may be racing it, so it is judged when the script has ended.
+            self._early_reads[call.tool] = max(self._early_reads.get(call.tool, 0), call.tick if follows_a_write else 0)
+
+    def _mark_replayed(self, call: CallRecord, tick: int, answered: float) -> None:
+        call.replayed, call.tick, call.answered = True, tick, answered
+        self._admission.note_replay()
+        if not self._left:
+            self._sleep_credit = self._earlier.seconds_after_calls
+        elif answered:
+            self._sleep_credit = max(0, time.time() - answered)
+
+    def _not_again(self, is_unknown: bool, *, could_undo: bool) -> CallError:
+        what = "its outcome is unknown" if is_unknown else "it succeeded, with a result too large to keep, or pruned"
+        if could_undo:
+            what += ", and sending it now could undo later writes"
         return CallError(
-            f"Not sent again: run {self.run_id} made this call, and {what}. Check its effect with a read, then "
-            "catch this ToolError to go on, or make only the remaining calls in a run without resume.",
-            earlier.outcome,
+            f"Not sent again: an earlier run made this call, and {what}. Check its effect with a read. To go on past "
+            "it, catch this ToolError and resume; if it had no effect, make it in a run without resume.",
+            "unknown" if is_unknown else "ok",
         )
 
-    async def admit_write(self, entry: Entry, arguments_json: bytes) -> None:
-        """Let a new write go once the tool's earlier writes are matched. It may be one of them, slightly changed."""
-        if not self._unmatched_writes[entry.key]:
+    async def _admit(self, call: CallRecord) -> None:
+        call.held_back = True
+        if await self._admission.admits(call.tool):
+            call.held_back = False
             return
-        self._held += 1
-        quiet = self._quiet
-        try:
-            self._check_quiet()
-            while not quiet.is_set() and self._unmatched_writes[entry.key]:
-                before = self._replayed
-                try:
-                    await asyncio.wait_for(quiet.wait(), HOLD_SECONDS)
-                except TimeoutError:
-                    if self._replayed == before:
-                        break
-        finally:
-            self._held -= 1
-        if unmatched := [call for call in self.leftovers() if call.tool == entry.key and call.writes]:
-            now = jsonio.loads(arguments_json)
-            difference = min((_differences(call.arguments, now) for call in unmatched[:100]), key=len)
-            raise CallError(
-                f"Not sent: run {self.run_id} made {len(unmatched)} write(s) to this tool that this script has not "
-                f"repeated, and this may be one of them, changed: {'; '.join(difference[:4])}. Use the earlier values "
-                f"(recall({self.run_id!r}).calls has them), or make only the remaining calls in a run without resume."
-            )
+        unmatched = count(self._admission.unmatched[call.tool], "write")
+        difference = nearest_difference(self._compared_with(call.tool), call.arguments)
+        raise CallError(
+            f"Not sent: run {self._run_id} made {unmatched} to this tool that this script has not repeated, and this "
+            f"may be one of them, changed{f': {difference}' if difference else ''}. Use the earlier values "
+            f"(recall({self._run_id!r}).calls has them), or make only the remaining calls in a run without resume."
+        )
 
-    def on_wait(self, outstanding: int, next_timer: float | None) -> None:
-        """Hear from the sandbox that the script is blocked."""
-        sleeping = next_timer is not None and next_timer <= SLEEP_SECONDS
-        self._script_waits_for = None if sleeping else outstanding
-        self._check_quiet()
+    def _compared_with(self, tool: str) -> list[Any]:
+        if tool not in self._candidates:
+            ticks = (c.sent for c in self._unmatched_claims() if c.tool == tool and c.sent in self._earlier.expected)
+            calls = filter(None, map(self._earlier.calls.get, sorted(ticks)))
+            self._candidates[tool] = [call.arguments for call in islice(calls, _COMPARED)]
+        candidates = self._candidates[tool][: _COMPARED if self._comparisons < _COMPARISONS else 1]
+        self._comparisons += len(candidates)
+        return candidates
 
-    def _check_quiet(self) -> None:
-        if self._held and self._held == self._script_waits_for:
-            self._quiet.set()
-            self._quiet, self._script_waits_for = asyncio.Event(), None
-
-    def leftovers(self) -> list[CallRecord]:
-        return [call for queue in self._calls.values() for call in queue]
+    def _unmatched_claims(self) -> Iterable[Claim]:
+        return (claim for claim in self._claims if claim.sent not in self._matched)
 
 
-def _differences(before: Any, now: Any, path: str = "") -> list[str]:
-    if isinstance(before, dict) and isinstance(now, dict):
-        keys = before | now
-        return [d for key in keys for d in _differences(before.get(key), now.get(key), f"{path}.{key}".lstrip("."))]
-    return [] if before == now else [f"{path or 'the arguments'} was {before!r:.80}, now {now!r:.80}"]
+def _some(names: Iterable[str]) -> str:
+    return clip(", ".join(names), 150)
+
+
+def _by_tool(claims: Iterable[Claim]) -> str:
+    return _some(f"{tool} x{number}" for tool, number in Counter(claim.tool for claim in claims).items())

@@ -1,14 +1,12 @@
-"""Everything that belongs to one caller, and how that caller is reached during a run."""
+"""Everything that belongs to one caller."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from mcp_codemode.broker.approval import Ask
 from mcp_codemode.broker.policy import Rules
 from mcp_codemode.errors import Refusal
-from mcp_codemode.models import Elicit, Progress
 from mcp_codemode.runs.sessions import Sessions
 from mcp_codemode.search.discovery import DiscoveryMemory
 from mcp_codemode.shapes.learning import Shapes
@@ -18,26 +16,58 @@ LOCAL = "local"
 
 
 class Turns:
-    """Bounds a caller's runs in progress, and the queue behind them."""
+    """Bounds a caller's runs in progress, those of them that are in the background, and the queue behind them.
 
-    def __init__(self, running: int, queued: int, closing: asyncio.Event) -> None:
+    When background runs hold every turn, one more is lent, so that a short run can still look at them or stop one.
+    """
+
+    def __init__(self, running: int, queued: int, background: int, closing: asyncio.Event) -> None:
+        self.max_background = min(background, running)
+        self._running = running
+        self._queued = queued
         self._closing = closing
         self._slots = asyncio.Semaphore(running)
-        self._limit = running + queued
         self._present = 0
+        self._background: set[str] = set()
+
+    def check(self) -> None:
+        """Raises `Refusal` if a run could not even queue."""
+        if self._closing.is_set():
+            raise Refusal("The gateway is shutting down. Nothing ran; retry in a moment.")
+        if self._present >= self._running + self._queued + self._is_lending:
+            raise Refusal(
+                f"Busy: you have {self._present} runs in progress or queued. Nothing ran; retry when one ends."
+            )
 
     @asynccontextmanager
-    async def take(self) -> AsyncIterator[None]:
-        if self._present >= self._limit:
-            raise Refusal(f"Busy: you have {self._limit} runs in progress or queued. Nothing ran; retry when one ends.")
+    async def take(self, run_id: str) -> AsyncIterator[None]:
+        self.check()
         self._present += 1
         try:
-            async with self._slots:
+            await self._slots.acquire()
+            try:
                 if self._closing.is_set():
-                    raise Refusal("The gateway is shutting down. Nothing ran; retry in a moment.")
+                    self.check()
                 yield
+            finally:
+                if not (self._is_lending and run_id in self._background):
+                    self._slots.release()
+                self._background.discard(run_id)
         finally:
             self._present -= 1
+
+    def move_to_background(self, run_id: str) -> bool:
+        """For a run that has its turn. False if there is no room."""
+        if len(self._background) >= self.max_background:
+            return False
+        self._background.add(run_id)
+        if self._is_lending:
+            self._slots.release()
+        return True
+
+    @property
+    def _is_lending(self) -> bool:
+        return len(self._background) == self._running
 
 
 @dataclass(eq=False)
@@ -50,16 +80,3 @@ class Caller:
     discovery: DiscoveryMemory = field(default_factory=DiscoveryMemory)
     approved: set[str] = field(default_factory=set)
     """Tools that need no further approval until the gateway stops."""
-
-
-@dataclass
-class Channel:
-    """The ways back to whoever asked for a run."""
-
-    ask: Ask | None = None
-    elicit: Elicit | None = None
-    progress: Progress | None = None
-    away: bool = False
-    """True while no request is open for the reply to travel on."""
-    reply: str = ""
-    """Set when the run ends, even by cancellation."""

@@ -1,97 +1,202 @@
-"""A caller's earlier runs, for `recall`, for `resume`, and for catching a blind retry."""
+"""Runs as any process can see them, from their records and from the ledger."""
 
 import asyncio
 import logging
+import time
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
 
-from msgspec.structs import replace
-
+from codemode_sandbox import Media
+from mcp_codemode import jsonio
+from mcp_codemode.config.models import Settings
 from mcp_codemode.errors import Refusal, StoreError
-from mcp_codemode.runs.reply import call_list
-from mcp_codemode.store.base import Store
-from mcp_codemode.store.records import Head, RunRecord, assemble, encode
+from mcp_codemode.ledger import open_ledger_store
+from mcp_codemode.ledger.base import Lineage
+from mcp_codemode.ledger.claims import Log
+from mcp_codemode.ledger.lineages import POLL_SECONDS, Lineages
+from mcp_codemode.runs.reply import Reply, go_on_as_it_is
+from mcp_codemode.store import open_store
+from mcp_codemode.store.records import CallRecord, Head, RunRecord, RunStatus, assemble, encode
 
 logger = logging.getLogger(__name__)
 
-MAX_RESUMES = 50
-POLL_SECONDS = 0.01
-WIND_DOWN_POLLS = 20
-"""A retry can arrive while the run that it repeats is still being cancelled. This is how long that may take."""
+STOP_SECONDS = 15
+"""How long to wait for another process to stop a run."""
+
+Status = RunStatus | Literal["interrupted"]
+"""A run is "interrupted" if its gateway went away before it could end the record."""
 
 
-async def load(store: Store, caller: str, run_id: str) -> tuple[Head, RunRecord]:
-    """Raises `Refusal`. Another caller's run is as unknown as one that never was."""
-    try:
-        found = await store.read(run_id) if run_id.isascii() and run_id.isalnum() else None
-        if found and found[0].caller == caller:
-            head, chunks = found
-            if len(chunks) < head.chunks:
-                head.status, head.due = "running", 0  # A record with a gap is no better than one with no end.
-            return head, assemble(chunks)
-    except StoreError as error:
-        raise Refusal(f"The record of run {run_id} cannot be read: {error}") from None
-    raise Refusal(f"Unknown run {run_id[:40]!r}. A run's id is in the last line of its reply; old records expire.")
+@dataclass(frozen=True)
+class PastRun:
+    """A run as it is stored, which may be while it goes on."""
+
+    head: Head
+    record: RunRecord
+    lineage: Lineage | None
+    partial: bool
+    """Whether calls that went out may be missing."""
+    pruned: bool = False
+    """Its record is gone, and this is what the ledger knows."""
+
+    @property
+    def has_final_reply(self) -> bool:
+        return self.head.status in ("ok", "failed", "stopped")
+
+    @property
+    def resumable(self) -> bool:
+        if self.lineage:
+            return self.lineage.whole and self.lineage.renewals > 0
+        return self.head.version == 1 and not self.head.lineage and not self.partial
+
+    def reply(self) -> Reply:
+        head, record = self.head, self.record
+        reply = Reply(head.id, record.calls, head.seconds, record.output, record.shown, record.value_json)
+        if record.shown is None:
+            reply.shown = shown_value(record.value_json)
+        reply.media = [Media(*item) for item in record.media]
+        reply.error, reply.notes = record.error, list(record.notes)
+        reply.resumable, reply.partial, reply.recorded = self.resumable, self.partial, not self.pruned
+        if head.status in ("cancelled", "stopped") and self.resumable:
+            reply.advice = go_on_as_it_is(head.id)
+        return reply
 
 
-async def load_to_resume(store: Store, caller: str, run_id: str, *, by: str) -> RunRecord:
-    """The record to replay from, with what other resumes of the same run have written since."""
-    head, record = await load(store, caller, run_id)
-    if head.status == "running":
-        why = "it is still running" if head.in_progress else "its gateway or the store stopped before it ended"
-        raise Refusal(
-            f"Run {run_id} cannot be resumed, because its record is incomplete: {why}. Nothing ran. "
-            f"recall({run_id!r}).calls has what went out:\n{call_list(record.calls)}"
-        )
-    later = head.resumed_by[-MAX_RESUMES:]
-    for other in later:  # Grows as the chain is followed.
-        with suppress(Refusal):
-            other_head, other_record = await load(store, caller, other)
-            later += other_head.resumed_by[: MAX_RESUMES - len(later)]
-            # Answered if they are repeated. Not marked as writes, since this script need not repeat them.
-            record.carried += [replace(call, writes=False) for call in other_record.calls if call.wrote]
-    head.resumed_by.append(by)
-    await _mark_reported(store, head)
-    return record
+def shown_value(value_json: str | None) -> str | None:
+    """A value as the model usually reads it: a string as it is, and the rest as JSON."""
+    if value_json and value_json.startswith('"'):
+        return str(jsonio.loads(value_json))
+    return value_json
 
 
-async def take_abandoned(store: Store, caller: str, digest: str) -> tuple[Head, RunRecord] | None:
-    """A run of the same request that wrote, and whose reply never reached the model. Each is given once."""
-    with suppress(StoreError):
-        heads = await store.unreported(caller, digest)
-        for _ in range(WIND_DOWN_POLLS):
-            if not any(map(_runs_here, heads)):
-                break
+class History:
+    def __init__(self, settings: Settings) -> None:
+        self.records = open_store(settings)
+        self.lineages = Lineages(open_ledger_store(settings))
+
+    async def load(self, run_id: str, caller: str | None) -> PastRun:
+        """Raises `Refusal`. Another caller's run is as unknown as one that never was; with no caller, any is known."""
+        try:
+            past = await self._load(run_id) if run_id.isascii() and run_id.isalnum() else None
+        except StoreError as error:
+            raise Refusal(
+                f"Run {run_id} cannot be read, because the store failed: {error}. "
+                "Tell the user, and try again once it works."
+            ) from None
+        if past is None or caller not in (None, past.head.caller):
+            raise UnknownRun(run_id)
+        return past
+
+    async def latest(self, limit: int, caller: str | None) -> list[tuple[Head, Status]]:
+        """Newest first. Raises `StoreError`."""
+        heads = await self.records.heads(limit, caller)
+        return list(zip(heads, await asyncio.gather(*map(self.status, heads)), strict=True))
+
+    async def status(self, head: Head) -> Status:
+        """For a run with no end on record, this waits for a sign of life. Raises `StoreError`."""
+        if head.status != "running" or await self.is_alive(head.id):
+            return head.status
+        found = await self.records.read(head.id)  # It may have ended meanwhile.
+        return found[0].status if found and found[0].status != "running" else "interrupted"
+
+    async def is_alive(self, run_id: str) -> bool:
+        """For another process's run, this takes until its next renewal. Raises `StoreError`."""
+        lineage = await self.lineages.find(run_id)
+        if lineage is None or lineage.holder.run_id != run_id:
+            return False
+        lineage, is_alive = await self.lineages.examine(lineage)
+        return is_alive and lineage.holder.run_id == run_id
+
+    async def ask_to_stop(self, run_id: str) -> None:
+        if lineage := await self.lineages.find(run_id):
+            await self.lineages.store.ask_to_stop(lineage.id, run_id)
+
+    async def stop(self, run_id: str, caller: str | None) -> str:
+        """Stop a run in another process, and say what came of it. Raises `Refusal` or `StoreError`."""
+        past = await self.load(run_id, caller)
+        if not await self.is_alive(run_id):
+            return f"Run {run_id} had already ended ({await self.status(past.head)})."
+        await self.ask_to_stop(run_id)
+        give_up = time.monotonic() + STOP_SECONDS
+        while await self.is_alive(run_id):
+            if time.monotonic() > give_up:
+                raise Refusal(f"Run {run_id} was asked to stop, but it is still running after {STOP_SECONDS}s.")
             await asyncio.sleep(POLL_SECONDS)
-            ids = {head.id for head in heads}
-            heads = [head for head in await store.unreported(caller, digest) if head.id in ids]
-        for head in heads:
-            if not _runs_here(head):
-                found = await load(store, caller, head.id)
-                await _mark_reported(store, head)
-                return found
-    return None
+        return f"Run {run_id} was stopped."
+
+    async def mark_reported(self, run_id: str, lineage: str) -> None:
+        """Its reply has reached someone, so the same code is a new run from now on."""
+        try:
+            await self.lineages.store.unwatch(lineage, run_id)
+        except StoreError as error:
+            logger.warning("Run %s could not be marked as reported: %s", run_id, error)
+        with suppress(StoreError):
+            found = await self.records.read(run_id)
+            if found and found[0].unreported:
+                found[0].unreported = False
+                await self.records.append(found[0], encode(RunRecord()))
+
+    async def clear(self) -> int:
+        """Delete every record. Claims stay, since they hold no data and still stop a second write."""
+        await self.lineages.store.drop_spares()
+        return await self.records.clear()
+
+    async def close(self) -> None:
+        try:
+            await self.lineages.close()
+        finally:
+            await self.records.close()
+
+    async def _load(self, run_id: str) -> PastRun | None:
+        damage = None
+        try:
+            found = await self.records.read(run_id)
+            record = assemble(found[1], found[0].version) if found else None
+        except StoreError as error:
+            found, record, damage = None, None, error
+        is_complete = found is not None and found[0].status != "running" and len(found[1]) >= found[0].chunks
+        try:
+            lineage = await self.lineages.find(run_id)
+        except StoreError:
+            if not is_complete:
+                raise
+            lineage = None
+        if found and record and (is_complete or not lineage or found[0].version == 1):
+            return PastRun(found[0], record, lineage, partial=not is_complete)
+        if lineage:
+            return _with_ledger(run_id, found, lineage, await self.lineages.log(lineage.id))
+        if damage:
+            raise damage
+        return None
 
 
-def _runs_here(head: Head) -> bool:
-    # A caller stays with one replica while it lives, so a run "in progress" on another machine has lost its host.
-    return head.is_local and head.in_progress
+class UnknownRun(Refusal):
+    def __init__(self, run_id: str) -> None:
+        super().__init__(
+            f"Unknown run {run_id[:40]!r}. A run's id is in the last line of its reply; old records expire."
+        )
 
 
-def abandoned_text(head: Head, record: RunRecord) -> str:
-    skip = (
-        f"Its record is incomplete, so it cannot be resumed; recall({head.id!r}).calls has what went out."
-        if head.status == "running"
-        else f'To go on without repeating them, pass resume="{head.id}" and code="".'
-    )
-    return (
-        f"Not run: this same code ran as run {head.id}, which was cut off after it had written.\n"
-        f"{call_list(record.calls)}\n{skip} To run it anyway, send it again as it is."
-    )
+def _with_ledger(run_id: str, found: tuple[Head, list[bytes]] | None, lineage: Lineage, log: Log) -> PastRun:
+    """Fill in a record that lacks its end, a part or all of itself."""
+    spares = log.spares.get(run_id, [])
+    if found:
+        head, record = found[0], assemble([*spares, *found[1]])
+    else:
+        opening = next(run for run in log.runs if run.run_id == run_id)
+        head = Head(version=2, id=run_id, caller=lineage.holder.caller, digest=opening.digest, started=opening.started)
+        head.lineage, record = lineage.id, assemble(spares)
+    record.calls += _unrecorded_writes(run_id, log, record.calls)
+    has_gap = found is not None and len(found[1]) < head.chunks
+    return PastRun(head, record, lineage, partial=has_gap or not lineage.whole, pruned=found is None)
 
 
-async def _mark_reported(store: Store, head: Head) -> None:
-    head.unreported = False
-    try:
-        await store.append(head, encode(RunRecord()), head_changed=True)
-    except StoreError as error:
-        logger.warning("Run %s could not be updated: %s", head.id, error)
+def _unrecorded_writes(run_id: str, log: Log, calls: Sequence[CallRecord]) -> list[CallRecord]:
+    recorded = {call.tick for call in calls if call.writes}
+    claims = [claim for claim in log.claims if log.run_of(claim).run_id == run_id and claim.sent not in recorded]
+    return [
+        CallRecord(len(calls) + number, claim.tool, b'"no longer kept"', claim.outcome, writes=True)
+        for number, claim in enumerate(claims)
+    ]

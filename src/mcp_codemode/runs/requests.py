@@ -3,27 +3,40 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
-from typing import Any
+from typing import Annotated, Any, Protocol
 
 import msgspec
 
 from codemode_sandbox import Failure, Reply
 from mcp_codemode import jsonio
-from mcp_codemode.broker.route import LIST_RESOURCES, READ_RESOURCE, Broker, Request, Scope
+from mcp_codemode.broker.route import LIST_RESOURCES, READ_RESOURCE, Request, Scope
 from mcp_codemode.budgets import count
 from mcp_codemode.catalog import Catalog, Entry
 from mcp_codemode.errors import BadArguments, CallError, CodemodeError, Refusal
+from mcp_codemode.ledger.order import Strand
 from mcp_codemode.models import Json, Result
-from mcp_codemode.runs import history
+from mcp_codemode.runs.history import UnknownRun
+from mcp_codemode.runs.run import Run
+from mcp_codemode.runs.services import Services
 from mcp_codemode.search.discovery import Discovery
-from mcp_codemode.secrets import Masker
-from mcp_codemode.store.base import Store
 from mcp_codemode.store.records import CallRecord
 
 logger = logging.getLogger(__name__)
 
 GRACE_SECONDS = 5
 """How long a finished script's writes in flight may take to answer, so that their outcome is known."""
+HURRIED_GRACE_SECONDS = 3
+"""The same at a time limit or a stop, when a host is about to give up on the request or to kill the gateway."""
+MAX_LISTED_RUNS = 1000
+MAX_STRAND_DEPTH = 16
+
+
+class RunControl(Protocol):
+    """What a script may do to its caller's other runs."""
+
+    async def list_runs(self, asker: Run, limit: int) -> list[Json]: ...
+
+    async def stop_run(self, asker: Run, run_id: str) -> str: ...
 
 
 class _Call(msgspec.Struct):
@@ -34,12 +47,14 @@ class _Call(msgspec.Struct):
     raw: bool = False
     media: bool = False
     line: int = 0
+    strand: list[tuple[int, int]] = []
 
 
 class _Resource(msgspec.Struct):
     server: str
     uri: Any = msgspec.UNSET
     line: int = 0
+    strand: list[tuple[int, int]] = []
 
 
 class _Search(msgspec.Struct):
@@ -48,18 +63,29 @@ class _Search(msgspec.Struct):
     server: str | None = None
 
 
+class _ListRuns(msgspec.Struct):
+    limit: Annotated[int, msgspec.Meta(ge=0, le=MAX_LISTED_RUNS)] = 10
+
+
+class _RunId(msgspec.Struct):
+    run_id: str
+
+
 class ScriptHost:
     """One run's side of the sandbox's callback."""
 
-    def __init__(self, broker: Broker, scope: Scope, discovery: Discovery, store: Store, masker: Masker) -> None:
-        self._broker = broker
+    def __init__(self, services: Services, scope: Scope, discovery: Discovery, control: RunControl, run: Run) -> None:
+        self._broker = services.broker
+        self._history = services.history
+        self._masker = services.masker
         self._scope = scope
         self._discovery = discovery
-        self._store = store
-        self._masker = masker
-        self._tasks: dict[asyncio.Future[Reply], Request | None] = {}
+        self._control = control
+        self._run = run
+        self._tasks: set[asyncio.Task[Reply]] = set()
         self._unread_media = 0
         self._bad_calls: dict[str, str] = {}
+        self._notes: list[str] = []
 
     def __call__(self, op: str, payload: Json) -> Reply | asyncio.Future[Reply]:
         try:
@@ -67,14 +93,16 @@ class ScriptHost:
         except msgspec.ValidationError as error:
             return _error(f"Bad {op}: {error}")
         task = asyncio.get_running_loop().create_task(self._call(request) if request else self._look_up(op, payload))
-        self._tasks[task] = request
-        task.add_done_callback(self._tasks.pop)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
         return task
 
     @property
     def notes(self) -> list[str]:
-        unread = f"{count(self._unread_media, 'media block')} unread: call_tool(..., raw=True).blocks has them"
-        return self._discovery.notes + [unread] * bool(self._unread_media)
+        notes = [*self._notes, *self._discovery.notes]
+        if self._unread_media:
+            notes.append(f"{count(self._unread_media, 'media block')} unread: call_tool(..., raw=True).blocks has them")
+        return notes
 
     def miscalled_tool(self, failure: Failure) -> Entry | None:
         """The tool, if the script died of a call whose arguments were refused."""
@@ -83,27 +111,27 @@ class ScriptHost:
                 return self._scope.snapshot.whole.find(tool)
         return None
 
-    async def close(self, *, patient: bool) -> None:
+    async def close(self, *, hurried: bool) -> None:
         """Settle what the script left behind. No further call goes out."""
-        writes = [task for task, r in self._tasks.items() if patient and r and r.sent and r.record and r.record.writes]
-        for task in self._tasks.keys() - writes:
+        writing = self._scope.writing
+        writes = {task for task in self._tasks if task in writing and writing[task].sent}
+        for task in self._tasks - writes:
             task.cancel()
-        try:
-            if writes:
-                await asyncio.wait(writes, timeout=min(GRACE_SECONDS, self._scope.clock.remaining))
-        finally:
-            for task in writes:
-                task.cancel()
-            if self._tasks:
-                await asyncio.wait(self._tasks)
+        if writes:
+            unhurried = 0 if hurried else min(GRACE_SECONDS, self._scope.clock.remaining)
+            await asyncio.wait(writes, timeout=max(HURRIED_GRACE_SECONDS, unhurried))
+        for task in writes:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
 
     async def _call(self, request: Request) -> Reply:
         try:
             result = await self._broker.call(self._scope, request)
         except CallError as error:
             if isinstance(error, BadArguments):
-                self._bad_calls[str(error)] = request.tool
-            return _error(str(error), tool=request.tool, status=error.status, body=error.body)
+                self._bad_calls[str(error)] = error.tool
+            return _error(str(error), tool=error.tool, status=error.status, body=error.body)
         if request.raw:
             return Reply(_raw(result), media=result.has_media)
         self._unread_media += result.unread_media
@@ -112,15 +140,15 @@ class ScriptHost:
     async def _look_up(self, op: str, payload: Json) -> Reply:
         try:
             if op == "recall":
-                return await self._recall(msgspec.convert(payload.get("run_id"), str))
-            return Reply(self._masker.json(jsonio.dumps(await self._discover(op, payload))))
+                return await self._recall(msgspec.convert(payload, _RunId).run_id)
+            return Reply(self._masker.json(jsonio.dumps(await self._answer(op, payload))))
         except (CodemodeError, msgspec.ValidationError) as error:
             return _error(self._masker.text(str(error)))
         except Exception as error:
             logger.exception("Answering %r broke", op)
             return _error(self._masker.text(f"Gateway error: {error!r}"))
 
-    def _discover(self, op: str, payload: Json) -> Coroutine[None, None, Any]:
+    def _answer(self, op: str, payload: Json) -> Coroutine[None, None, Any]:
         match op:
             case "search":
                 search = msgspec.convert(payload, _Search)
@@ -129,11 +157,20 @@ class ScriptHost:
                 return self._discovery.describe(msgspec.convert(payload.get("paths", []), list[str]))
             case "names":
                 return self._discovery.names(msgspec.convert(payload.get("server"), str | None))
+            case "list_runs":
+                return self._control.list_runs(self._run, msgspec.convert(payload, _ListRuns).limit)
+            case "stop_run":
+                return self._control.stop_run(self._run, msgspec.convert(payload, _RunId).run_id.strip())
         raise Refusal(f"Unknown request {op[:40]!r}.")
 
     async def _recall(self, run_id: str) -> Reply:
         scope = self._scope
-        _, record = await history.load(self._store, scope.journal.head.caller, run_id)
+        past = await self._history.load(run_id, self._run.caller.name)
+        record = past.record
+        if past.pruned:
+            raise UnknownRun(run_id)
+        if past.partial:
+            self._notes.append(f"the record of run {run_id} may be partial")
         run = {
             "code": record.code,
             "output": record.output,
@@ -147,12 +184,17 @@ class ScriptHost:
 def _request(op: str, payload: Json) -> Request | None:
     if op == "call":
         call = msgspec.convert(payload, _Call)
-        return Request(call.server, call.name, call.kwargs, call.args, call.raw, call.media, call.line % 2**31)
+        line = call.line % 2**31
+        return Request(call.server, call.name, call.kwargs, call.args, call.raw, call.media, line, _strand(call.strand))
     if op == "resource":
         read = msgspec.convert(payload, _Resource)
         tool, kwargs = (LIST_RESOURCES, {}) if read.uri is msgspec.UNSET else (READ_RESOURCE, {"uri": read.uri})
-        return Request(read.server, tool, kwargs, line=read.line % 2**31)
+        return Request(read.server, tool, kwargs, line=read.line % 2**31, strand=_strand(read.strand))
     return None
+
+
+def _strand(pairs: list[tuple[int, int]]) -> Strand:
+    return tuple(number for pair in pairs[:MAX_STRAND_DEPTH] for number in pair)
 
 
 def _recalled(call: CallRecord, whole: Catalog, visible: Catalog) -> Json:

@@ -1,296 +1,266 @@
-"""One run, from the request to the reply. The record is complete before the reply exists."""
+"""One run's life, in a task of its own. Requests only wait on it.
+
+    queued ──> working ──> ending ──> ended
+
+Only a run that is queued or working can be stopped. While it is ending, its writes in flight get their grace, then
+its record is completed, and last its lease is released. Its reply is final from then on.
+"""
 
 import asyncio
 import hashlib
-import re
+import logging
 import secrets
+import socket
 import time
-from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
 
 import anyio
 
-from codemode_sandbox import MAX_SCRIPT_BYTES, Clock, Job, Media, Sandbox, SandboxError
-from codemode_stubgen import stub
-from mcp_codemode import jsonio
+from codemode_sandbox import Clock, SandboxError
 from mcp_codemode.broker.approval import Approvals
-from mcp_codemode.broker.route import Broker, Request, Scope
-from mcp_codemode.catalog import Entry, LiveCatalog, Snapshot
-from mcp_codemode.config.models import Settings
-from mcp_codemode.errors import CallError, Refusal
+from mcp_codemode.broker.call_log import CallLog
+from mcp_codemode.broker.events import Event, Follower
+from mcp_codemode.broker.route import Scope
+from mcp_codemode.budgets import clip
+from mcp_codemode.catalog import Snapshot
+from mcp_codemode.errors import Refusal, StoreError
+from mcp_codemode.ledger.base import Holder
+from mcp_codemode.ledger.claims import Log
+from mcp_codemode.ledger.earlier import load_earlier
+from mcp_codemode.ledger.lease import Lease
 from mcp_codemode.ledger.replay import Replay
-from mcp_codemode.models import Json, Peer, Result
-from mcp_codemode.runs import history
-from mcp_codemode.runs.callers import Caller, Channel
-from mcp_codemode.runs.reply import Report, failure_text
-from mcp_codemode.runs.requests import ScriptHost
-from mcp_codemode.runs.sessions import Session
-from mcp_codemode.script import edits, preflight
-from mcp_codemode.script.preparation import Script, prepare
-from mcp_codemode.search import SearchIndex
-from mcp_codemode.search.discovery import Discovery
-from mcp_codemode.secrets import Masker
-from mcp_codemode.store.base import Store
-from mcp_codemode.store.journal import Journal
-from mcp_codemode.store.records import CallRecord, Head, RunRecord
+from mcp_codemode.ledger.run_ledger import RunLedger
+from mcp_codemode.models import Json, Peer
+from mcp_codemode.runs.audience import Audience, Channel
+from mcp_codemode.runs.callers import Caller
+from mcp_codemode.runs.history import shown_value
+from mcp_codemode.runs.output import Output
+from mcp_codemode.runs.recorder import Recorder
+from mcp_codemode.runs.reply import Reply, go_on_as_it_is
+from mcp_codemode.runs.services import Services
+from mcp_codemode.store.records import VERSION, Head, RunRecord, RunStatus
 
-PREFLIGHT_SECONDS = 10
-"""How long a script waits for the servers that it calls to connect, so that it can be checked first."""
+logger = logging.getLogger(__name__)
+
 _ID_LETTERS = "abcdefghijkmnpqrstuvwxyz23456789"
 
 
 @dataclass(frozen=True)
-class RunResult:
-    """What became of a script."""
+class Stop:
+    status: RunStatus
+    message: str
 
-    ok: bool
-    text: str
-    """The reply, as the model reads it."""
-    run_id: str
-    calls: Sequence[CallRecord] = field(default=(), repr=False)
-    """Each has `.tool`, `.arguments`, `.result` and `.outcome`."""
-    media: Sequence[Media] = field(default=(), repr=False)
-    """What the script printed or returned of images and audio. Each has `.mime_type` and base64 `.data`."""
-    _value_json: str | None = field(default=None, repr=False)
 
-    @cached_property
-    def value(self) -> Any:
-        """The script's last expression or `return` value, as plain JSON values."""
-        return jsonio.loads(self._value_json or "null")
+CUT_OFF = Stop("cancelled", "The run was cut off, because its host gave up on it or the gateway is stopping.")
+STOPPED = Stop("stopped", "The run was stopped, by the user or by stop_run. Do not resume it unless that is wanted.")
 
 
 @dataclass(frozen=True)
-class Services:
-    """What all runs share."""
+class Plan:
+    """What a new run is to be."""
 
-    settings: Settings
-    catalog: LiveCatalog
-    broker: Broker
-    sandbox: Sandbox
-    store: Store
-    masker: Masker
-    index: SearchIndex
+    holder: Holder
+    code: str
+    resumes: str = ""
+    taken: tuple[Lease, Log] | None = None
+    """For a resume, the lease that was taken over and the lineage's log."""
+
+
+def new_id() -> str:
+    return "".join(_ID_LETTERS[byte % 32] for byte in secrets.token_bytes(8))
+
+
+def digest_of(code: str) -> str:
+    # Version 1 hashed the resumed run's id before the space, and its cut-off runs are still found by this.
+    return hashlib.sha256(f" {code.strip()}".encode(errors="replace")).hexdigest()[:32]
+
+
+def new_holder(services: Services, caller: Caller, digest: str, session: str = "") -> Holder:
+    machine, configs = socket.gethostname(), services.configs
+    return Holder(run_id=new_id(), caller=caller.name, digest=digest, configs=configs, machine=machine, session=session)
 
 
 class Run:
-    def __init__(self, services: Services, caller: Caller, channel: Channel) -> None:
-        limits = services.settings.limits
+    def __init__(self, services: Services, caller: Caller, channel: Channel, plan: Plan, clock: Clock) -> None:
+        self.id = plan.holder.run_id
+        self.caller = caller
+        self.plan = plan
+        self.clock = clock
+        self.audience = Audience(channel)
+        self.has_turn = False
+        self.background = False
+        self.is_ending = False
+        self.stopped: Stop | None = None
+        self.told = False
+        """Whether someone was there for its final reply."""
+        self.lease = plan.taken[0] if plan.taken else None
+        self._log = plan.taken[1] if plan.taken else None
+        self.seed = self._log.runs[0].seed if self._log else secrets.randbits(63)
         self._services = services
-        self._caller = caller
-        self._channel = channel
-        self._clock = Clock(limits.run_seconds)
-        self._report = Report("".join(_ID_LETTERS[byte % 32] for byte in secrets.token_bytes(8)))
-        self._printed: list[str] = []
-        self._media: Sequence[Media] = ()
-        self._value_json: str | None = None
+        self._unresumable = ""
         self._scope: Scope | None = None
+        self._is_begun = False
 
-    async def execute(self, code: str, session: str, resume: str) -> RunResult:
-        cancelled = True
-        try:
-            try:
-                async with self._caller.turns.take():
-                    await self._execute(jsonio.clean(code), jsonio.clean(session), resume.strip())
-            except Refusal as refusal:
-                self._report.error = str(refusal)
-            except SandboxError as error:
-                self._report.error = f"The sandbox is unavailable: {error}\nThe user can run `mcp-codemode doctor`."
-            cancelled = False
-        finally:
-            with anyio.CancelScope(shield=True):
-                text = await self._finish(cancelled=cancelled)
-        report = self._report
-        return RunResult(not report.error, text, report.run_id, report.calls, self._media, self._value_json)
+        head = Head(version=VERSION, id=self.id, caller=caller.name, digest=plan.holder.digest, started=time.time())
+        head.lineage, head.configs = self.lease.lineage if self.lease else self.id, services.configs
+        self.recorder = Recorder(services.history.records, head, lambda: clock.elapsed)
+        self.recorder.set_code(services.masker.text(plan.code))
+        self._followers: list[Follower] = [self.recorder.follow, self.audience.follow]
+        if services.audit:
+            self._followers.append(partial(services.audit.follow, caller.name, self.id))
+        self.output = Output(services.masker, self._emit)
+        self._calls = CallLog(self._emit, room=services.retention.max_mb * 1e6 / 4)
+        self.reply = Reply(self.id, self._calls.calls)
 
-    async def call_directly(self, entry: Entry, arguments: Json) -> Result:
-        """One call with no script around it. Raises `CallError`."""
-        scope = self._open(f"call_tool({entry.server!r}, {entry.tool.name!r}, {arguments!r})", digest="")
-        request = Request(entry.server, entry.python_name, arguments, raw=True, seconds=self._clock.seconds)
-        cancelled = False
+    def start(self, work: Callable[["Run", Scope], Awaitable[None]]) -> None:
+        """`work` fills in the reply, and may raise `Refusal`."""
+        if self.lease:
+            self._hold(self.lease)
+        self.task = asyncio.create_task(self._live(work))
+
+    def stop(self, stop: Stop) -> None:
+        if not self.stopped and not self.is_ending:
+            self.stopped = stop
+            if self.lease:
+                self.lease.detach()
+            if self._is_begun:
+                self.task.cancel()
+
+    async def ended(self) -> None:
+        """Wait for its end, even in a task that is being cancelled."""
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([self.task])
+
+    @property
+    def has_written(self) -> bool:
+        """Whether it, or an earlier run of its lineage, may have changed something."""
+        earlier = self._log.claims if self._log else ()
+        return any(call.wrote for call in self._calls.calls) or any(claim.landed for claim in earlier)
+
+    def move_to_background(self) -> bool:
+        """False if there is no room there."""
+        if not self.background and self.caller.turns.move_to_background(self.id):
+            self.background = True
+            self.caller.sessions.occupy(self.plan.holder.session, self.id)
+            if self.lease:
+                self.lease.detach()
+        return self.background
+
+    def reply_so_far(self) -> Reply:
+        reply = Reply(self.id, list(self._calls.calls), self.clock.elapsed, self.output.take_new(), running=True)
+        if self._scope and self._scope.approvals.is_waiting:
+            reply.waits_for = "the user's approval"
+        self._note_store_faults(reply)
+        return reply
+
+    def _emit(self, event: Event) -> None:
+        for follow in self._followers:
+            follow(event)
+
+    def _hold(self, lease: Lease) -> None:
+        self.lease, lease.backlog = lease, self.recorder
+        lease.on_stop = lambda why: self.stop(Stop("failed", f"The run was stopped: {why}.") if why else STOPPED)
+
+    async def _live(self, work: Callable[["Run", Scope], Awaitable[None]]) -> None:
+        self._is_begun = True
         try:
-            async with self._caller.turns.take():
-                self._clock.start()
-                await self._caller.shapes.load()
-                result = await self._services.broker.call(scope, request)
-            self._report.shown = result.value.decode()
-            return result
-        except (Refusal, CallError) as error:
-            self._report.error = str(error)
-            raise CallError(str(error)) from None
+            if not self.stopped:
+                async with self.caller.turns.take(self.id):
+                    self._scope = await self._open_scope()
+                    await work(self, self._scope)
         except asyncio.CancelledError:
-            cancelled = True
-            raise
-        finally:
-            with anyio.CancelScope(shield=True):
-                await self._finish(cancelled=cancelled)
+            self.task.uncancel()
+            self.stopped = self.stopped or CUT_OFF
+        except Refusal as refusal:
+            self.reply.error = str(refusal)
+        except SandboxError as error:
+            self.reply.error = f"The sandbox is unavailable: {error}\nThe user can run `mcp-codemode doctor`."
+        except Exception as error:
+            logger.exception("Run %s broke", self.id)
+            self.reply.error = f"Gateway error: {error!r}"
+        self.is_ending = True
+        await self._end()
 
-    async def _execute(self, code: str, session_name: str, resume: str) -> None:
-        store, caller = self._services.store, self._caller
-        _check_size(code)
-        digest = hashlib.sha256(f"{resume} {code.strip()}".encode(errors="replace")).hexdigest()[:32]
-        if abandoned := await history.take_abandoned(store, caller.name, digest):
-            head, record = abandoned
-            if head.status != "running":
-                self._open(record.code, digest, head.id, record)  # So that resuming this refusal is safe too.
-            raise Refusal(history.abandoned_text(head, record))
-
-        earlier = await history.load_to_resume(store, caller.name, resume, by=self._report.run_id) if resume else None
-        edited = edits.is_edit(code) or (earlier is not None and not code.strip())
-        scope = self._open(earlier.code if earlier and edited else code, digest, resume, earlier)
-        if edited:
-            if earlier is None:
-                raise Refusal('These are edit blocks, so they need resume="<run id>". Nothing ran.')
-            _check_size(code := edits.apply(earlier.code, code) if code.strip() else earlier.code)
-        if not code.strip():
-            raise Refusal("`code` is empty. Send a Python script, such as print(describe_tool()).")
-
-        script = await prepare(code, self._services.sandbox)
-        scope.journal.set_code(self._services.masker.text(script.code))
-        if script.repairs:
-            self._report.notes.append(f"repaired: {', '.join(script.repairs)}")
-        async with caller.sessions.use(session_name) if session_name else nullcontext() as session:
-            if session and session.lost:
-                self._report_loss(session, session_name, script)
-            await self._check(script, scope, session.names if session else set())
-            try:
-                await self._run(script, scope, session)
-            finally:
-                if session and session.interpreter and not session.interpreter.alive:
-                    session.lose(f"run {self._report.run_id} was stopped")
-                    self._report.notes.append(f"session {session_name!r} is lost")
-
-    def _open(self, code: str, digest: str, resume: str = "", earlier: RunRecord | None = None) -> Scope:
-        """Start the record. A run that is refused before this has none."""
-        services, caller, limits = self._services, self._caller, self._services.settings.limits
-        now = time.time()
-        due = now + PREFLIGHT_SECONDS + limits.run_seconds + limits.approval_seconds
-        head = Head(id=self._report.run_id, caller=caller.name, digest=digest, started=now, due=due)
-        seed = earlier.seed if earlier else secrets.randbits(63)
-        journal = Journal(services.store, head, seed, room=services.settings.records.max_mb * 1e6 / 4)
-        journal.set_code(services.masker.text(code))
-        approvals = Approvals(self._channel.ask, caller.approved, self._clock, limits.approval_seconds)
-        peer = Peer(self._channel.progress, self._channel.elicit and self._elicit)
-        replay = Replay(resume, earlier) if earlier else None
-        self._report.calls = journal.calls
-        self._scope = Scope(
+    async def _open_scope(self) -> Scope:
+        services, caller, first = self._services, self.caller, self.audience.first
+        ask = self.audience.ask if first.ask else None
+        return Scope(
             Snapshot(services.catalog, caller.rules.view),
             caller.rules,
-            journal,
-            approvals,
-            self._clock,
-            peer,
+            self._calls,
+            await self._open_ledger(),
+            Approvals(ask, caller.approved, self.clock, services.limits.approval_seconds),
+            self.clock,
+            Peer(self.audience.progress if first.progress else None, self._elicit if first.elicit else None),
             caller.shapes.learn,
-            replay,
         )
-        return self._scope
+
+    async def _open_ledger(self) -> RunLedger:
+        history = self._services.history
+        if self._log:
+            earlier = await load_earlier(self._log, history.records)
+            replay = Replay(self.plan.resumes, earlier)
+            return RunLedger(self.lease, self._log.runs[-1].first_tick, replay, earlier.occurrences)
+        try:
+            lease, self._log = await history.lineages.begin(self.plan.holder, self.seed)
+        except StoreError as error:
+            logger.warning("Run %s cannot be resumed: %s", self.id, error)
+            self._unresumable = str(error)
+            return RunLedger(None, 0)
+        self._hold(lease)
+        return RunLedger(lease, self._log.runs[-1].first_tick)
 
     async def _elicit(self, question: Json) -> Json:
-        assert self._channel.elicit
-        with self._clock.paused(), anyio.move_on_after(self._services.settings.limits.approval_seconds):
-            return await self._channel.elicit(self._services.masker.copy(question))
+        with self.clock.paused(), anyio.move_on_after(self._services.limits.approval_seconds):
+            return await self.audience.elicit(self._services.masker.copy(question))
         return {"action": "cancel"}
 
-    def _report_loss(self, session: Session, name: str, script: Script) -> None:
-        text = f"session {name!r} was lost ({session.lost})"
-        view = self._caller.rules.view(self._services.catalog.current)
-        session.lost = ""
-        if needed := sorted(n for n in script.free_names if not view.section(n)):
-            raise Refusal(f"Not run: {text} and is now empty. Define {', '.join(needed[:10])} again.")
-        self._report.notes.append(f"{text} and began again empty")
+    async def _end(self) -> None:
+        reply, head = self.reply, self.recorder.head
+        self._complete_reply()
+        await self.caller.shapes.save()
+        head.status = self.stopped.status if self.stopped else "ok" if reply.ok else "failed"
+        head.seconds, head.reply_bytes = reply.seconds, len(reply.text(self._services.limits.output_chars).encode())
+        self.told = self.audience.is_present and head.status != "cancelled"
+        head.unreported = not self.told and self.has_written
+        ending = RunRecord(value_json=reply.value_json, error=reply.error, notes=reply.notes)
+        if reply.shown != shown_value(reply.value_json):
+            ending.shown = reply.shown
+        if self.background:
+            ending.media = [(item.mime_type, item.data) for item in reply.media]
+        await self.recorder.finish(ending)
+        if self.lease:
+            watched = head.unreported or (self.background and not self.told and head.status != "cancelled")
+            is_needed_no_more = self.told or head.status == "ok"
+            await self.lease.release(watched=watched, drop_spares=is_needed_no_more and not self.recorder.failure)
+        self._note_store_faults(reply)
 
-    async def _check(self, script: Script, scope: Scope, rebound: set[str]) -> None:
-        catalog = self._services.catalog
-        needed = preflight.servers_called(script, scope.snapshot.visible, rebound)
-        await catalog.upstreams.connected(needed, min(PREFLIGHT_SECONDS, self._clock.seconds))
-        await self._caller.shapes.load()
-        scope.snapshot = Snapshot(catalog, scope.rules.view)
-        if problems := preflight.check(script, scope.snapshot.visible, rebound):
-            for index, problem in enumerate(problems):
-                # A denied tool is not in the view. Through the broker, the attempt reaches the audit log.
-                entry = scope.snapshot.whole.find(problem.unknown_tool) if problem.unknown_tool else None
-                if entry and scope.rules.verdict(entry) == "deny":
-                    try:
-                        await self._services.broker.call(scope, Request(entry.server, entry.python_name, {}))
-                    except CallError as error:
-                        problems[index] = preflight.Problem(problem.line, str(error))
-            raise Refusal(preflight.explain(script, problems))
+    def _complete_reply(self) -> None:
+        reply, mask = self.reply, self._services.masker.text
+        if self.stopped:
+            reply.error, reply.shown, reply.value_json = self.stopped.message, None, None
+            reply.advice = go_on_as_it_is(self.id) if reply.calls else ""
+        if self._scope:
+            self._scope.approvals.close()
+            ledger = self._scope.ledger
+            reply.notes[:0] = ledger.notes(finished=reply.ok)
+            if ledger.replay and reply.ok:
+                reply.error = ledger.replay.undoing()
+        reply.seconds, reply.output, reply.error = self.clock.elapsed, self.output.close(), mask(reply.error)
+        reply.shown = reply.shown and mask(reply.shown)
+        reply.notes = [mask(note) for note in reply.notes]
 
-    async def _run(self, script: Script, scope: Scope, session: Session | None) -> None:
-        services, report = self._services, self._report
-        discovery = Discovery(
-            scope.snapshot,
-            services.index,
-            self._caller.discovery,
-            observed=self._caller.shapes.observed,
-            refresh_shapes=self._caller.shapes.refresh,
-            seconds_left=lambda: self._clock.remaining,
-            output_chars=services.settings.limits.output_chars,
-        )
-        host = ScriptHost(services.broker, scope, discovery, services.store, services.masker)
-        view = scope.snapshot.visible
-        job = Job(
-            script.code,
-            host,
-            self._clock,
-            max_calls=services.settings.limits.max_calls,
-            seed=scope.journal.seed,
-            servers=[word for word in set(re.findall(r"\w+", script.code)) if view.section(word)],
-            on_wait=scope.replay.on_wait if scope.replay else None,
-            printed=self._printed,
-        )
-        outcome = None
-        try:
-            if session and session.interpreter:
-                session.names |= script.bound_names
-                outcome = await session.interpreter.run(job)
-            else:
-                outcome = await services.sandbox.run(job)
-        finally:
-            with anyio.CancelScope(shield=True):
-                await host.close(patient=outcome is not None)
-        report.notes += host.notes
-        report.shown = outcome.shown
-        self._printed, self._media = [outcome.output], outcome.media
-        self._value_json = outcome.value and services.masker.json(outcome.value.encode(errors="replace")).decode()
-        if outcome.failure:
-            report.error = failure_text(
-                outcome.failure, outcome.stderr, _stub_hint(host.miscalled_tool(outcome.failure))
-            )
-
-    async def _finish(self, *, cancelled: bool) -> str:
-        report, scope, mask = self._report, self._scope, self._services.masker.text
-        output_chars = self._services.settings.limits.output_chars
-        report.seconds = self._clock.elapsed
-        if cancelled:
-            report.error = "The run was cut off, because its host gave up on it or the gateway is stopping."
-        report.output, report.error = mask("".join(self._printed)), mask(report.error)
-        report.shown = report.shown and mask(report.shown)
-        text = self._channel.reply = report.text(output_chars)
-        if scope is None:
-            return text
-        scope.approvals.close()
-        head = scope.journal.head
-        head.status = "cancelled" if cancelled else "failed" if report.error else "ok"
-        head.seconds, head.reply_bytes = report.seconds, len(text.encode())
-        head.unreported = (cancelled or self._channel.away) and any(call.wrote for call in report.calls)
-        carried = scope.replay.leftovers() if scope.replay else []
-        ending = RunRecord(carried=carried, output=report.output, value_json=self._value_json, error=report.error)
-        await scope.journal.finish(ending)
-        await self._caller.shapes.save()
-        if scope.journal.recorded:
-            return text
-        report.recorded = False
-        report.notes.append("not recorded, so no recall or resume")
-        return report.text(output_chars)
-
-
-def _check_size(code: str) -> None:
-    if (size := len(code.encode())) > MAX_SCRIPT_BYTES:
-        raise Refusal(f"The script is {size:,} bytes, and the limit is {MAX_SCRIPT_BYTES:,}. Nothing ran.")
-
-
-def _stub_hint(entry: Entry | None) -> str:
-    return f"call it like this\n{stub(entry.function(), 1000).text}" if entry else ""
+    def _note_store_faults(self, reply: Reply) -> None:
+        unresumable = self._unresumable or (self.lease.forfeit if self.lease else "")
+        reply.recorded, reply.resumable = not self.recorder.failure, not unresumable
+        if unresumable:
+            reply.advice = None
+            lost = "cannot be resumed" if reply.recorded else "not recorded, so no recall or resume"
+        elif not reply.recorded:
+            lost = "not recorded, so no recall"
+        else:
+            return
+        cause = clip(self._services.masker.text(unresumable or self.recorder.failure), 150)
+        reply.notes.insert(0, f"{lost} ({cause}): tell the user")

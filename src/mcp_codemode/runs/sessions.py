@@ -29,8 +29,18 @@ class Session:
     lost: str = ""
     """Why its variables are gone, until a run has been told."""
     users: int = 0
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    in_use: bool = False
+    occupant: str = ""
+    """The run that is using it, if that has gone to the background."""
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    on_trial: bool = False
+    """Its first script is running. Only if that succeeds, and binds a name, may it take another session's place."""
+    has_succeeded: bool = False
     expiry: asyncio.TimerHandle | None = None
+
+    def wake_waiters(self) -> None:
+        self.changed.set()
+        self.changed = asyncio.Event()
 
     def lose(self, reason: str) -> None:
         if self.expiry:
@@ -48,7 +58,7 @@ class Sessions:
         self._sessions: dict[str, Session] = {}  # Least recently used first.
 
     @asynccontextmanager
-    async def use(self, name: str) -> AsyncIterator[Session]:
+    async def use(self, name: str, notes: list[str]) -> AsyncIterator[Session]:
         """Wait for the session's turn. Inside, it has an interpreter, and `lost` says if that is a new one."""
         if len(name) > MAX_NAME_CHARS:
             raise Refusal(f"A session's name can have at most {MAX_NAME_CHARS} characters. Nothing ran.")
@@ -56,38 +66,60 @@ class Sessions:
         session = self._sessions[name] = Session() if new else self._sessions.pop(name)
         session.users += 1
         try:
-            async with session.lock:
-                if session.expiry:
-                    session.expiry.cancel()
-                if session.interpreter and not session.interpreter.alive:
-                    session.lose("its worker stopped")
-                if not session.interpreter:
-                    self._make_room()
-                    session.interpreter = await self._sandbox.interpreter()
-                    if await self._register(name) and new:
-                        session.lost = "the gateway restarted"
-                try:
-                    yield session
-                finally:
-                    reason = f"it was idle for {IDLE_SECONDS // 60} minutes"
-                    session.expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, session.lose, reason)
+            await _take_turn(name, session)
+            try:
+                await self._revive(name, session, new=new)
+                yield session
+            finally:
+                if session.on_trial and not self._find_room(session):
+                    notes.append(f"session {name!r} was not kept, since {MAX_SESSIONS} others hold data")
+                reason = f"it was idle for {IDLE_SECONDS // 60} minutes"
+                session.expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, session.lose, reason)
+                session.in_use, session.occupant = False, ""
+                session.wake_waiters()
         finally:
             session.users -= 1
+
+    def occupy(self, name: str, run_id: str) -> None:
+        """The run in this session has gone to the background, so no other should wait behind it."""
+        if session := self._sessions.get(name):
+            session.occupant = run_id
+            session.wake_waiters()
 
     def close(self) -> None:
         for session in self._sessions.values():
             session.lose("the gateway stopped")
 
-    def _make_room(self) -> None:
-        held = [session for session in self._sessions.values() if session.interpreter or session.users]
-        if len(held) > MAX_SESSIONS:
-            idle = next((session for session in held if not session.users), None)
-            if idle is None:
-                raise Refusal(f"Busy: all {MAX_SESSIONS} of your sessions are running scripts. Nothing ran.")
+    async def _revive(self, name: str, session: Session, *, new: bool) -> None:
+        if session.expiry:
+            session.expiry.cancel()
+        if session.interpreter and not session.interpreter.alive:
+            session.lose("its worker stopped")
+        if session.interpreter:
+            return
+        if sum(other.users > 0 for other in self._sessions.values()) > MAX_SESSIONS:
+            raise Refusal(f"Busy: all {MAX_SESSIONS} of your sessions are running scripts. Nothing ran.")
+        for old_name, old in list(self._sessions.items())[:-MAX_REMEMBERED]:
+            if not old.interpreter and not old.users:
+                del self._sessions[old_name]
+        session.interpreter = await self._sandbox.interpreter()
+        session.on_trial, session.has_succeeded = True, False
+        if await self._register(name) and new:
+            session.lost = "the gateway restarted"
+
+    def _find_room(self, newcomer: Session) -> bool:
+        """Keep a new session, at the cost of the oldest if it has earned that. False if its variables are dropped."""
+        kept = [session for session in self._sessions.values() if session.interpreter and not session.on_trial]
+        newcomer.on_trial = False
+        if len(kept) < MAX_SESSIONS or not newcomer.interpreter:
+            return True
+        idle = next((session for session in kept if not session.users), None)
+        if idle and newcomer.has_succeeded and newcomer.names:
             idle.lose(f"only the {MAX_SESSIONS} most recently used sessions are kept")
-        for name, session in list(self._sessions.items())[:-MAX_REMEMBERED]:
-            if not session.interpreter and not session.users:
-                del self._sessions[name]
+            return True
+        had_names = bool(newcomer.names)
+        newcomer.lose(f"there was no room for it beside {MAX_SESSIONS} others" if had_names else "")
+        return not had_names
 
     async def _register(self, name: str) -> bool:
         """Note the name in the store, and say whether it was there already."""
@@ -100,3 +132,14 @@ class Sessions:
             logger.warning("The session %r was not recorded: %s", name, error)
             return False
         return name in known
+
+
+async def _take_turn(name: str, session: Session) -> None:
+    while session.in_use:
+        if session.occupant:
+            raise Refusal(
+                f"Not run: session {name!r} is in use by run {session.occupant}, which is still running. "
+                f'Use another session or none, or wait for that run with resume="{session.occupant}" and code="".'
+            )
+        await session.changed.wait()
+    session.in_use = True

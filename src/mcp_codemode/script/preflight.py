@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from codemode_sandbox import available_modules
-from codemode_sandbox.predefined import SDK_NAMES
+from codemode_sandbox.predefined import SDK_NAMES, YIELDING_NAMES
 from codemode_stubgen import stub
 from mcp_codemode import jsonio
 from mcp_codemode.broker.arguments import bind
@@ -181,7 +181,8 @@ def _resolved(path: Path, script: Script, catalog: Catalog, rebound: set[str]) -
     if survey.star_imports:
         return _from_star_import(path, survey.star_imports, catalog)
     section = catalog.section(root)
-    is_bare = section and section.python_name == root and root not in PREDEFINED and root not in sys.stdlib_module_names
+    is_taken = (root in PREDEFINED and root not in YIELDING_NAMES) or root in sys.stdlib_module_names
+    is_bare = section and section.python_name == root and not is_taken
     return ("tools", *path) if is_bare else path
 
 

@@ -167,9 +167,12 @@ class Adapter:
                 f'{description.NAME} takes the strings "code" (a Python script) and, optionally, "session" and '
                 f'"resume". It got {got or "nothing"}. Nothing ran.'
             )
-        result = await self._core.run(caller, conversation.channel).execute(*(given.get(key, "") for key in known))
-        media = [passthrough.media_block(item.mime_type, item.data) for item in result.media]
-        return types.CallToolResult(content=[types.TextContent(text=result.text), *media], is_error=not result.ok)
+        reply = await self._core.runs.execute(caller, conversation.channel, *(given.get(key, "") for key in known))
+        if unknown := [repr(key[:40]) for key in given if key not in known]:
+            reply.notes = [*reply.notes, f"unknown argument ignored: {', '.join(unknown[:5])}"]
+        text = types.TextContent(text=reply.text(self._core.limits.output_chars))
+        media = [passthrough.media_block(item.mime_type, item.data) for item in reply.media]
+        return types.CallToolResult(content=[text, *media], is_error=not reply.ok)
 
     async def _call_directly(
         self, caller: Caller, conversation: Conversation, name: str, arguments: Json
@@ -177,7 +180,7 @@ class Adapter:
         settings, catalog = self._core.config.codemode, await self._core.listed(caller)
         if entry := passthrough.direct_tools(catalog, settings.direct).get(name):
             try:
-                result = await self._core.run(caller, conversation.channel).call_directly(entry, arguments)
+                result = await self._core.runs.call_directly(caller, conversation.channel, entry, arguments)
             except CallError as error:
                 return error_result(str(error))
             return passthrough.direct_result(entry, result, settings.limits.output_chars)

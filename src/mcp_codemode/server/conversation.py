@@ -19,8 +19,9 @@ from mcp.shared.message import ServerMessageMetadata
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from mcp_codemode.broker.approval import by_elicitation
+from mcp_codemode.errors import CodemodeError
 from mcp_codemode.models import Json
-from mcp_codemode.runs.callers import Channel
+from mcp_codemode.runs.audience import Channel
 
 Context = ServerRequestContext[Any, Any]
 ToolResponse = types.CallToolResult | types.InputRequiredResult
@@ -28,6 +29,8 @@ Work = Callable[["Conversation"], Coroutine[None, None, types.CallToolResult]]
 
 HEARTBEAT_SECONDS = 3
 """Some hosts give up on a request that has been silent for long."""
+PRINT_SECONDS = 0.25
+"""The least time between two printed lines that are sent as progress. A short script's only travel in its reply."""
 
 
 class Conversation:
@@ -38,17 +41,21 @@ class Conversation:
         self._wake = asyncio.Event()
         self._updates: deque[tuple[float, float | None, str | None]] = deque(maxlen=20)
         self._progress = -1.0
+        self._latest_line = ""
+        self._line_timer: asyncio.TimerHandle | None = None
         self._questions: dict[str, tuple[types.InputRequest, asyncio.Future[Any]]] = {}
         capabilities = context.session.client_capabilities
         self._can = capabilities.elicitation if capabilities else None
         can_ask = self._can is not None and (self._can.form is not None or self._can.url is None)
+        wants_progress = (context.meta or {}).get("progress_token") is not None
         self.channel = Channel(
             ask=by_elicitation(self._elicit) if can_ask else None,
             elicit=self._elicit if self._can is not None else None,
-            progress=self._note_progress if (context.meta or {}).get("progress_token") is not None else None,
+            progress=self._note_progress if wants_progress else None,
+            printed=self._note_printed if wants_progress else None,
         )
         self.task = asyncio.create_task(work(self))
-        self.task.add_done_callback(lambda _: self._wake.set())
+        self.task.add_done_callback(self._on_done)
         if context.request and context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             # The SDK lets a legacy request outlive its connection, but no reply could reach the host after that.
             context.request.scope["ended"].add_done_callback(self.cancel)
@@ -78,9 +85,26 @@ class Conversation:
         self._updates.append((progress, total, message))
         self._wake.set()
 
+    def _note_printed(self, text: str) -> None:
+        if line := text.rstrip().rpartition("\n")[2]:
+            self._latest_line = line
+            self._line_timer = self._line_timer or asyncio.get_running_loop().call_later(PRINT_SECONDS, self._send_line)
+
+    def _send_line(self) -> None:
+        self._line_timer = None
+        self._note_progress(0, None, self._latest_line)
+
+    def _on_done(self, _: object) -> None:
+        """A run that goes on puts its questions to the next request."""
+        for _, future in self._questions.values():
+            if not future.done():
+                future.set_exception(CodemodeError("the request has ended"))
+        self._wake.set()
+
     async def attend(self, context: Context, answers: types.InputResponses | None) -> types.CallToolResult | None:
         """Stay with the work until it ends, or until it has `questions`. Cancelling this cancels the work."""
-        self.context, self.channel.away = context, False
+        self.context = context
+        self.channel.present.set()
         for key, answer in (answers or {}).items():
             if key in self._questions and not self._questions[key][1].done():
                 self._questions[key][1].set_result(answer)
@@ -90,11 +114,11 @@ class Conversation:
                 while self._updates:
                     await self._send_progress(*self._updates.popleft())
                 if self.task.cancelled():
-                    return error_result(self.channel.reply or "The call was cancelled.")
+                    return error_result("The call was cancelled.")
                 if self.task.done():
                     return self.task.result()
                 if self.questions:
-                    self.channel.away = True
+                    self.channel.present.clear()
                     return None
                 heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._beat)
                 await self._wake.wait()
@@ -108,7 +132,7 @@ class Conversation:
         return {key: request for key, (request, future) in self._questions.items() if not future.done()}
 
     def cancel(self, *_: object) -> None:
-        if not self.task.cancelling():  # A second time would interrupt the writing of its record.
+        if not self.task.cancelling():  # A second time would end its wait for the run's record.
             self.task.cancel()
 
     async def abandon(self) -> None:
@@ -117,7 +141,8 @@ class Conversation:
             await asyncio.wait([self.task])
 
     def _beat(self) -> None:
-        self._note_progress(0, None, f"Still running after {time.monotonic() - self._started:.0f}s")
+        text = f"Still running after {time.monotonic() - self._started:.0f}s"
+        self._note_progress(0, None, f"{text}: {self._latest_line}" if self._latest_line else text)
 
     async def _send_progress(self, progress: float, total: float | None, message: str | None) -> None:
         # The protocol wants one rising number, and several calls may each be counting from zero.
@@ -160,7 +185,7 @@ class Conversations:
         self._parked.pop(key)[0].cancel()
 
     async def close(self, grace_seconds: float = 0) -> None:
-        """Give the runs in progress some time to end, then stop them, so that their records are complete."""
+        """Give the requests in progress some time to end, then cancel them."""
         if tasks := [conversation.task for conversation in self._running]:
             await asyncio.wait(tasks, timeout=grace_seconds)
         await asyncio.gather(*(conversation.abandon() for conversation in self._running))

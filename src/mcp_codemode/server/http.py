@@ -95,7 +95,8 @@ async def serve(core: Core, host: str, port: int) -> None:
             async with app.sessions.run():
                 tasks.start_soon(server.serve, [listener])
                 await core.closing.wait()
-                await app.adapter.conversations.close(core.config.codemode.limits.run_seconds + FLUSH_SECONDS)
+                await core.runs.close(core.limits.run_seconds + FLUSH_SECONDS)
+                await app.adapter.conversations.close(FLUSH_SECONDS)
                 app.adapter.listen.close()
                 with anyio.move_on_after(FLUSH_SECONDS):
                     while app.open_posts:

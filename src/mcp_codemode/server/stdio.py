@@ -88,6 +88,7 @@ async def serve(core: Core) -> None:
             await adapter.announce_changes()
     finally:
         with anyio.CancelScope(shield=True):
+            await core.runs.close()
             await adapter.conversations.close()
             await core.stop()
         pipes.close()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,8 +47,10 @@ class _Pace:
 
 
 class Shapes:
-    def __init__(self, store: Store, caller_name: str) -> None:
+    def __init__(self, store: Store, caller_name: str, servers: Mapping[str, str]) -> None:
+        """`servers` has each server's identity, which keeps it apart from another config's server of that name."""
         self._store = store
+        self._servers = servers
         self._space = f"shapes {caller_name}"
         self._notes: dict[str, _Note] = {}
         self._stored: dict[str, bytes] = {}
@@ -83,11 +86,12 @@ class Shapes:
             self._stored[key] = data
 
     def learn(self, entry: Entry, result: Result) -> None:
+        key = self._key(entry)
         try:
-            pace = self._paces.get(entry.key)
+            pace = self._paces.get(key)
             if pace is None or pace.tool is not entry.tool:
                 output = entry.tool.schemas.output
-                pace = self._paces[entry.key] = _Pace(entry.tool, wanted=not _is_useful(output, output, 0))
+                pace = self._paces[key] = _Pace(entry.tool, wanted=not _is_useful(output, output, 0))
             if not pace.wanted:
                 return
             look = (result.value[:1], len(result.value).bit_length())
@@ -99,19 +103,31 @@ class Shapes:
             pace.skip = (
                 min(MAX_GAP, 2 ** min(pace.unchanged - EAGER_SAMPLES, 16)) if pace.unchanged > EAGER_SAMPLES else 0
             )
-            if self._take(entry.key, _Note(VERSION, entry.schema_digest, _shape_of(result.value))):
-                self._unsaved.add(entry.key)
+            if key not in self._notes and entry.key in self._notes:
+                self._notes[key] = self._notes[entry.key]
+            if self._take(key, _Note(VERSION, entry.schema_digest, _shape_of(result.value))):
+                self._unsaved.add(key)
                 pace.unchanged = pace.skip = 0
         except Exception:
             logger.debug("Nothing was learned from a result of %s", entry.key, exc_info=True)
 
     def observed(self, entry: Entry) -> Json | None:
         """The schema of the results so far."""
-        return _schema(self._notes, entry)
+        return self._schema(self._notes, entry)
 
     def at_start(self, entry: Entry) -> Json | None:
         """The same as it was first loaded, so that the tool's description holds still."""
-        return _schema(self._at_start or {}, entry)
+        return self._schema(self._at_start or {}, entry)
+
+    def _key(self, entry: Entry) -> str:
+        return f"{self._servers[entry.server]} {entry.key}"
+
+    def _schema(self, notes: dict[str, _Note], entry: Entry) -> Json | None:
+        # A note under the tool's name alone is from before configs were told apart. Each starts from it.
+        note = notes.get(self._key(entry)) or notes.get(entry.key)
+        if note is None or note.digest != entry.schema_digest:
+            return None
+        return inference.schema(note.shape) or None
 
     def _take(self, key: str, note: _Note) -> bool:
         """Merge a note, or replace one for another schema. Says whether anything changed."""
@@ -142,11 +158,6 @@ class Shapes:
                 self._take(key, note)
         self._stored = stored
         return notes
-
-
-def _schema(notes: dict[str, _Note], entry: Entry) -> Json | None:
-    note = notes.get(entry.key)
-    return inference.schema(note.shape) or None if note and note.digest == entry.schema_digest else None
 
 
 def _shape_of(value: bytes) -> Shape:

@@ -1,4 +1,4 @@
-"""The protocol that every store follows. Any method may raise `StoreError`."""
+"""The protocol that every store of records follows. Any method may raise `StoreError`."""
 
 import time
 from typing import Protocol
@@ -6,17 +6,21 @@ from typing import Protocol
 from mcp_codemode.store.records import Head
 
 PRUNE_SECONDS = 600
+SPARED_SECONDS = 86400
+"""How long a record with no end is taken for a run that goes on, and so is not pruned for room."""
+PAGE_HEADS = 500
+"""How many heads are read at a time, in a search for one caller's."""
 
 
 class Store(Protocol):
-    async def append(self, head: Head, chunk: bytes, *, head_changed: bool) -> None:
-        """Add to a run's record, atomically. Once this returns, killing the process cannot lose it."""
+    async def append(self, head: Head, chunk: bytes) -> None:
+        """Save a run's head and add to its record, atomically. After that, killing the process cannot lose it."""
 
     async def read(self, run_id: str) -> tuple[Head, list[bytes]] | None:
         """A run's head and its chunks in order, unless it is unknown or has expired."""
 
-    async def heads(self, limit: int) -> list[Head]:
-        """The latest runs of every caller, newest first."""
+    async def heads(self, limit: int, caller: str | None = None) -> list[Head]:
+        """The latest runs of one caller, or of all, newest first."""
 
     async def unreported(self, caller: str, digest: str) -> list[Head]:
         """This caller's runs of this code whose heads say `unreported`."""
@@ -49,3 +53,6 @@ class Pruning:
             return False
         self._added_bytes, self._next = 0, time.time() + PRUNE_SECONDS
         return True
+
+    def spares(self, head: Head) -> bool:
+        return head.status == "running" and time.time() < head.started + SPARED_SECONDS

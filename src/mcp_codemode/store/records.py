@@ -3,10 +3,10 @@
 Both are MessagePack maps. A new field needs a default, so that older records keep opening.
 """
 
-import os
-import socket
-import time
-from typing import Any, Literal
+import hashlib
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -14,17 +14,27 @@ from mcp_codemode import jsonio
 from mcp_codemode.errors import Outcome, StoreError
 from mcp_codemode.models import Result
 
-VERSION = 1
+T = TypeVar("T")
+
+VERSION = 2
+
+RunStatus = Literal["running", "ok", "failed", "cancelled", "stopped"]
+"""A run is "cancelled" when its host or its gateway went away, and "stopped" when someone asked for that."""
+Decision = Literal["allowed", "approved", "replayed", "unapproved", "denied", "invalid"]
+
+_TOO_LARGE = b'"too large to keep: sha256 '
 
 
 class Head(msgspec.Struct, kw_only=True):
+    version: int = 1
     id: str
     caller: str
     digest: str
-    """Of the script."""
+    """Of the script as it was sent."""
     title: str = ""
     started: float
-    status: Literal["running", "ok", "failed", "cancelled"] = "running"
+    status: RunStatus = "running"
+    """A run whose gateway was killed stays "running" here. The ledger knows whether it lives."""
     seconds: float = 0
     calls: int = 0
     chunks: int = 0
@@ -32,38 +42,14 @@ class Head(msgspec.Struct, kw_only=True):
     fetched_bytes: int = 0
     reply_bytes: int = 0
     unreported: bool = False
-    """It has written, and the model has not been told its id."""
+    """It has written, and its reply reached nobody. This counts only for a run that the ledger does not watch."""
+    lineage: str = ""
+    configs: list[str] = []
+    """The identities of its config. With none, it could be any."""
+
+
+class HeadV1(Head):
     resumed_by: list[str] = []
-    machine: str = msgspec.field(default_factory=socket.gethostname)
-    pid: int = msgspec.field(default_factory=os.getpid)
-    due: float = 0
-    """When it must have ended."""
-
-    @property
-    def in_progress(self) -> bool:
-        return self.status == "running" and not self.interrupted
-
-    @property
-    def interrupted(self) -> bool:
-        """Whether its gateway went away before it could end the record."""
-        if self.status != "running":
-            return False
-        return time.time() > self.due or (self.is_local and not _is_alive(self.pid, since=self.started))
-
-    @property
-    def is_local(self) -> bool:
-        return self.machine == socket.gethostname()
-
-
-def _is_alive(pid: int, since: float) -> bool:
-    import psutil
-
-    try:
-        process = psutil.Process(pid)
-        # A later process may have the same id, and in a restarted container it usually does.
-        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < since + 1
-    except psutil.Error:
-        return False
 
 
 class CallRecord(msgspec.Struct, omit_defaults=True):
@@ -80,11 +66,32 @@ class CallRecord(msgspec.Struct, omit_defaults=True):
     kept: Result | None = None
     """None unless the call succeeded and its result was small enough to keep."""
     replayed: bool = False
+    decision: Decision | None = None
+    started: float | None = None
+    seconds: float | None = None
+    """None until it has ended."""
+
+    tick: int = 0
+    """Its place among its lineage's writes. This and `answered` are the first call's, in a replayed one."""
+    answered: float = 0
+    held_back: bool = False
+    """It was not sent, because it may be an earlier write with changed arguments."""
+
+    @property
+    def in_progress(self) -> bool:
+        return self.started is not None and self.seconds is None
 
     @property
     def wrote(self) -> bool:
         """Whether this run may have changed something by it."""
         return self.writes and not self.replayed and self.outcome in ("ok", "unknown")
+
+    @property
+    def arguments_digest(self) -> bytes:
+        """The same whether or not the arguments were small enough to keep."""
+        if self.arguments_json.startswith(_TOO_LARGE):
+            return bytes.fromhex(self.arguments_json[len(_TOO_LARGE) : -1].decode())
+        return hashlib.sha256(self.arguments_json).digest()
 
     @property
     def arguments(self) -> Any:
@@ -95,38 +102,73 @@ class CallRecord(msgspec.Struct, omit_defaults=True):
         return jsonio.loads(self.kept.value) if self.kept else None
 
 
+def digest_in_place_of(arguments_json: bytes) -> bytes:
+    """What stands for arguments that are too large to keep, and still tells whether a later call is the same."""
+    return b'%s%s"' % (_TOO_LARGE, hashlib.sha256(arguments_json).hexdigest().encode())
+
+
 class RunRecord(msgspec.Struct, omit_defaults=True):
-    """A run's record, or a chunk of it. A later chunk's call replaces the one with its number."""
+    """A run's record, or a chunk of it. A chunk may be stored twice."""
 
     code: str = ""
     seed: int = 0
     calls: list[CallRecord] = []
-    carried: list[CallRecord] = []
-    """Calls of the run that this one resumed, which it did not get to. The next resume still needs them."""
     output: str = ""
+    output_at: int = 0
+    """How much output came before this chunk's."""
     value_json: str | None = None
+    shown: str | None = None
+    """The value as the model reads it, where that does not follow from `value_json`."""
     error: str = ""
+    notes: list[str] = []
+    media: list[tuple[str, str]] = []
+    """Types and base64. Kept only for a reply that is still to be fetched."""
+
+
+class RunRecordV1(RunRecord):
+    carried: list[CallRecord] = []
+    """Calls of the run that this one resumed, which it did not get to."""
 
 
 encode = msgspec.msgpack.Encoder().encode
 
 
+def decode(data: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.msgpack.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeError, TypeError) as error:
+        raise StoreError(f"a stored record is damaged: {error}") from None
+
+
 def decode_head(data: bytes) -> Head:
-    try:
-        return msgspec.msgpack.decode(data, type=Head)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise StoreError(f"a run's record is damaged: {error}") from None
+    head = decode(data, Head)
+    return decode(data, HeadV1) if head.version == 1 else head
 
 
-def assemble(chunks: list[bytes]) -> RunRecord:
-    try:
-        parts = [msgspec.msgpack.decode(chunk, type=RunRecord) for chunk in chunks]
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise StoreError(f"a run's record is damaged: {error}") from None
-    whole, calls = RunRecord(), {call.number: call for part in parts for call in part.calls}
-    for part in parts:
-        for field in ("code", "seed", "carried", "output", "value_json", "error"):
+def readable_heads(stored: Iterable[bytes | None]) -> list[Head]:
+    """A damaged head costs only its own run."""
+    heads = []
+    for data in filter(None, stored):
+        with suppress(StoreError):
+            heads.append(decode_head(data))
+    return heads
+
+
+def assemble(chunks: Iterable[bytes], version: int = VERSION) -> RunRecord:
+    kind = RunRecordV1 if version == 1 else RunRecord
+    whole = kind()
+    calls: dict[int, CallRecord] = {}
+    output: dict[int, str] = {}
+    for chunk in chunks:
+        part = decode(chunk, kind)
+        for field in kind.__struct_fields__:
             if value := getattr(part, field):
                 setattr(whole, field, value)
+        for call in part.calls:
+            if call.number not in calls or not call.in_progress:
+                calls[call.number] = call
+        if part.output:
+            output[part.output_at] = part.output
     whole.calls = [calls[number] for number in sorted(calls)]
+    whole.output, whole.output_at = "".join(output[start] for start in sorted(output)), 0
     return whole

@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 _CLOSE_SECONDS = 1.0
 _ENDPOINT_SECONDS = 10.0
 _RESUME_ATTEMPTS = 3
+# The specification says 404 for a session that the server has forgotten; many servers say 400.
+_FORGOTTEN_STATUSES = (400, 404)
 _POST = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 _GET = {"accept": "text/event-stream", "cache-control": "no-store"}
 
@@ -36,6 +38,7 @@ class HttpLink(ABC):
         self._channel = channel
         self._endpoint = endpoint
         self._tasks: set[asyncio.Task[None]] = set()
+        self._check: asyncio.Task[bool] | None = None
         self._prerequisite: asyncio.Future[None] | None = None
         """Separate HTTP requests can overtake each other, so they wait for what must come first."""
 
@@ -57,7 +60,7 @@ class HttpLink(ABC):
                 await asyncio.wait(waiting, timeout=_CLOSE_SECONDS)
         finally:
             self._channel.close()
-            for task in self._tasks:
+            for task in filter(None, [*self._tasks, self._check]):
                 task.cancel()
             with anyio.move_on_after(_CLOSE_SECONDS / 2, shield=True), suppress(CallError):
                 await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -73,6 +76,25 @@ class HttpLink(ABC):
             # An answered stream is read to its end, if that comes soon, so that its connection can be reused.
             later = task.get_loop().call_later
             request.future.add_done_callback(lambda done: later(0 if done.cancelled() else 1, task.cancel))
+
+    async def _is_forgotten(self, error: CallError, headers: dict[str, str], url: httpx2.URL | None = None) -> bool:
+        """Whether a refusal was of the session, and not of the request: then a harmless one is refused too."""
+        if error.status not in _FORGOTTEN_STATUSES:
+            return False
+        if self._check is None or self._check.done():
+            self._check = asyncio.create_task(self._refuses_session(headers, url))
+        return await asyncio.shield(self._check)
+
+    async def _refuses_session(self, headers: dict[str, str], url: httpx2.URL | None) -> bool:
+        harmless = {"jsonrpc": "2.0", "id": "session-check", "method": "tools/list", "params": {}}
+        try:
+            async with asyncio.timeout(_ENDPOINT_SECONDS):
+                async with self._endpoint.open("POST", headers, jsonio.dumps(harmless), url):
+                    return False
+        except TimeoutError:
+            return False
+        except CallError as error:
+            return error.status in _FORGOTTEN_STATUSES
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -162,7 +184,9 @@ class StreamableLink(HttpLink):
             if not position.event_id:
                 raise
         except CallError as error:
-            raise (self._session_id and _expired(error)) or error from None
+            if self._session_id and await self._is_forgotten(error, _POST | self._headers()):
+                raise _forgotten() from None
+            raise
         if request:
             await self._resume(position, request)
         elif message.get("method") == "notifications/initialized":
@@ -223,8 +247,8 @@ class StreamableLink(HttpLink):
                     await self._read(response, position, None)
                 pause = 0
             except CallError as error:
-                if opened.is_set() and self._session_id and (expired := _expired(error)):
-                    self._channel.end(expired)
+                if opened.is_set() and self._session_id and await self._is_forgotten(error, _POST | self._headers()):
+                    self._channel.end(_forgotten())
                 if not opened.is_set() or error.status == 405:
                     opened.set()
                     return
@@ -268,11 +292,10 @@ class SseLink(HttpLink):
             async with self._endpoint.open("POST", _POST, jsonio.dumps(message), self._messages) as response:
                 await read_body(response, wire.EDGE_BYTES)
         except CallError as error:
-            raise _expired(error) or error from None
+            if await self._is_forgotten(error, _POST, self._messages):
+                raise _forgotten() from None
+            raise
 
 
-def _expired(error: CallError) -> Lost | None:
-    """The specification says 404 for a session that the server has forgotten; many servers say 400."""
-    said = f"{error} {error.body}".lower()
-    forgotten = error.status == 404 or (error.status == 400 and ("session" in said or "not initialized" in said))
-    return Lost("the server has forgotten the session", delivered=False) if forgotten else None
+def _forgotten() -> Lost:
+    return Lost("the server has forgotten the session", delivered=False)

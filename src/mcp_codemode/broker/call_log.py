@@ -1,0 +1,46 @@
+"""One run's calls, with as much of their arguments and results as there is room for."""
+
+import time
+from dataclasses import replace
+
+from mcp_codemode.broker.events import CallEnded, CallSent, Follower
+from mcp_codemode.errors import Outcome
+from mcp_codemode.models import Result
+from mcp_codemode.store.records import CallRecord, digest_in_place_of
+
+MAX_KEPT_BYTES = 8_000_000
+"""The largest result that a record keeps."""
+MAX_ARGUMENT_BYTES = 1_000_000
+"""Larger arguments are kept as their digest."""
+ALWAYS_KEPT_BYTES = 200
+
+
+class CallLog:
+    def __init__(self, emit: Follower, room: float) -> None:
+        """`room` is how many bytes of arguments and results to keep."""
+        self.calls: list[CallRecord] = []
+        self._emit = emit
+        self._room = room
+
+    def open(self, tool: str, arguments_json: bytes, line: int, started: float, *, writes: bool) -> CallRecord:
+        if not self._takes(len(arguments_json), MAX_ARGUMENT_BYTES):
+            arguments_json = digest_in_place_of(arguments_json)
+        call = CallRecord(len(self.calls), tool, arguments_json, line=line, writes=writes, started=started)
+        self.calls.append(call)
+        return call
+
+    def send(self, call: CallRecord) -> None:
+        self._emit(CallSent(call))
+
+    def end(self, call: CallRecord, outcome: Outcome, result: Result | None = None, error: str = "") -> None:
+        call.outcome, call.error = outcome, error
+        call.seconds = max(0, time.time() - (call.started or 0))
+        if result and self._takes(len(result.value) + len(result.blocks or b""), MAX_KEPT_BYTES):
+            call.kept = replace(result, wire=None) if result.wire else result
+        self._emit(CallEnded(call, len(result.value) if result else 0))
+
+    def _takes(self, size: int, limit: int) -> bool:
+        if size > max(min(limit, self._room), ALWAYS_KEPT_BYTES):
+            return False
+        self._room -= size
+        return True

@@ -1,0 +1,129 @@
+"""What a lineage's earlier runs did, arranged for the next one. The claims say what went out; records add results."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from mcp_codemode.errors import StoreError
+from mcp_codemode.ledger import version1
+from mcp_codemode.ledger.claims import TICKS_PER_RUN, CallKey, Claim, Log, Opening, key_of
+from mcp_codemode.store.base import Store
+from mcp_codemode.store.records import CallRecord, Head, assemble
+
+logger = logging.getLogger(__name__)
+
+MAX_RECORD_BYTES = 200_000_000
+"""Records are read newest first, up to this. A resume's record holds all that it replayed, so older ones add little."""
+
+
+@dataclass
+class Earlier:
+    writes: dict[CallKey, deque[Claim]] = field(default_factory=dict)
+    """Each occurrence that may have taken effect, as its latest sending."""
+    expected: set[int] = field(default_factory=set)
+    """The ticks of those that this script should repeat: its ancestors' writes, and those of the same script."""
+    occurrences: dict[CallKey, int] = field(default_factory=dict)
+    """The highest so far, failed ones included."""
+    failed: set[CallKey] = field(default_factory=set)
+    calls: dict[int, CallRecord] = field(default_factory=dict)
+    """The records of writes, by tick."""
+    reads: dict[CallKey, deque[CallRecord]] = field(default_factory=dict)
+    seconds_before_calls: float = 0
+    """How long the earlier runs lasted before the first call that answered, and after the last."""
+    seconds_after_calls: float = 0
+
+
+async def load_earlier(log: Log, store: Store) -> Earlier:
+    """For the log's last run, which has only just opened."""
+    earlier = Earlier()
+    heads: list[Head] = []
+    room = MAX_RECORD_BYTES
+    for run in reversed(log.runs[:-1]):
+        if room > 0:
+            head, calls, size = await _load_calls(run, log, store)
+            _take_calls(earlier, calls)
+            heads += [head] if head else []
+            room -= size
+            await asyncio.sleep(0)
+    _take_claims(earlier, log)
+    _measure_waits(earlier, heads)
+    return earlier
+
+
+async def _load_calls(run: Opening, log: Log, store: Store) -> tuple[Head | None, list[CallRecord], int]:
+    head, chunks = None, log.spares.get(run.run_id, [])
+    try:
+        if found := await store.read(run.run_id):
+            head, chunks = found[0], [*chunks, *found[1]]
+        if head and head.version == 1:
+            calls = version1.calls_with_ticks(head, chunks, run.first_tick)
+        else:
+            calls = assemble(chunks).calls
+    except StoreError as error:
+        logger.warning("The results of run %s cannot be read: %s", run.run_id, error)
+        return None, [], 0
+    return head, calls, sum(map(len, chunks))
+
+
+def _take_calls(earlier: Earlier, calls: Iterable[CallRecord]) -> None:
+    """Add an older run's calls to those of the newer ones."""
+    seen: dict[CallKey, int] = {}
+    for call in calls:
+        if call.writes:
+            known = earlier.calls.get(call.tick)
+            if call.tick and (known is None or not known.kept):
+                earlier.calls[call.tick] = call
+            if call.outcome in ("failed", "denied") and not call.held_back:
+                earlier.failed.add(key_of(call))
+        elif call.outcome in ("ok", "unknown"):
+            key = key_of(call)
+            queue = earlier.reads.setdefault(key, deque())
+            position = seen[key] = seen.get(key, -1) + 1
+            if position == len(queue):
+                queue.append(call)
+            elif not queue[position].tick:  # A copy that version 1 made does not say when it was fetched.
+                queue[position] = call
+
+
+def _take_claims(earlier: Earlier, log: Log) -> None:
+    this, runs = log.runs[-1], {run.run_id: run for run in log.runs}
+    kin = {run.run_id for run in log.runs if run.digest == this.digest}
+    ancestor = runs.get(this.parent)
+    while ancestor:
+        kin.add(ancestor.run_id)
+        ancestor = runs.get(ancestor.parent)
+
+    latest: dict[tuple[CallKey, int], Claim] = {}
+    expected = set()
+    for claim in log.claims:
+        if not claim.ended:
+            _end_in_flight(claim, earlier.calls.get(claim.sent))
+        earlier.occurrences[claim.key] = max(earlier.occurrences.get(claim.key, 0), claim.occurrence)
+        if not claim.landed:
+            earlier.failed.add(claim.key)
+            continue
+        latest[claim.key, claim.occurrence] = claim
+        if log.run_of(claim).run_id in kin:
+            expected.add((claim.key, claim.occurrence))
+    for key, occurrence in sorted(latest):
+        earlier.writes.setdefault(key, deque()).append(latest[key, occurrence])
+    earlier.expected = {latest[write].sent for write in expected}
+
+
+def _end_in_flight(claim: Claim, call: CallRecord | None) -> None:
+    """A write was in flight when the ledger last heard of it. Its record may know more."""
+    claim.ended = (claim.sent // TICKS_PER_RUN + 1) * TICKS_PER_RUN
+    if call and not call.in_progress:
+        claim.outcome, claim.answered = call.outcome, call.answered
+
+
+def _measure_waits(earlier: Earlier, heads: list[Head]) -> None:
+    calls = [*earlier.calls.values(), *(call for queue in earlier.reads.values() for call in queue)]
+    times = [call.answered for call in calls if call.answered]
+    first, last = min(times, default=float("inf")), max(times, default=0)
+    for head in heads:
+        ended = head.started + head.seconds
+        earlier.seconds_before_calls += max(0, min(ended, first) - head.started)
+        earlier.seconds_after_calls += max(0, ended - max(head.started, last))

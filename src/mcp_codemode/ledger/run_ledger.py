@@ -1,0 +1,88 @@
+"""The ledger as one run's calls meet it: each is replayed, refused or sent, and a write is claimed first."""
+
+import time
+
+from mcp_codemode.budgets import clip, count
+from mcp_codemode.errors import CallError, StoreError
+from mcp_codemode.ledger.claims import CallKey, Claim, key_of
+from mcp_codemode.ledger.lease import Lease
+from mcp_codemode.ledger.replay import Passage, Replay
+from mcp_codemode.models import Result
+
+
+class RunLedger:
+    def __init__(
+        self,
+        lease: Lease | None,
+        first_tick: int,
+        replay: Replay | None = None,
+        occurrences: dict[CallKey, int] | None = None,
+    ) -> None:
+        """With no lease, the store failed from the start. Writes then go out unclaimed, and nothing can resume them."""
+        self.replay = replay
+        self._lease = lease
+        self._tick = first_tick
+        self._occurrences = occurrences or {}
+        self._open_writes = 0
+        self._unclaimed = 0
+        self._cause = ""
+
+    async def answer(self, passage: Passage) -> Result | None:
+        """An earlier result, or None if the call is to be sent. Raises `CallError` if it can be neither."""
+        if passage.call.writes:
+            self._open_writes += 1
+        else:
+            passage.call.tick = self._tick
+        return await self.replay.answer(passage) if self.replay else None
+
+    def prepare(self, passage: Passage) -> Claim:
+        """Give a write its place in the lineage."""
+        call, key = passage.call, key_of(passage.call)
+        if passage.repeats:
+            occurrence = passage.repeats.occurrence
+        else:
+            occurrence = self._occurrences[key] = self._occurrences.get(key, 0) + 1
+        call.tick = self._next_tick()
+        passage.claim = Claim(*key, occurrence, passage.server, passage.idempotent, call.tick)
+        return passage.claim
+
+    async def claim(self, claim: Claim) -> None:
+        """Raises `CallError`, and then the write must not be sent."""
+        if self._lease:
+            try:
+                await self._lease.claim(claim, in_company=self._open_writes > 1)
+            except StoreError as error:
+                self._unclaimed, self._cause = self._unclaimed + 1, str(error)
+                raise CallError(f"Not sent: it could not be noted as sent ({error}). {self._advice()}") from None
+
+    def settle(self, passage: Passage) -> None:
+        """The call has its outcome."""
+        call, claim = passage.call, passage.claim
+        self._open_writes -= call.writes
+        if call.replayed:
+            return
+        call.answered = time.time()
+        if claim:
+            claim.ended, claim.outcome, claim.answered = self._next_tick(), call.outcome, call.answered
+            if self._lease:
+                self._lease.settle(claim)
+        if self.replay:
+            self.replay.note_sent(passage)
+
+    def notes(self, *, finished: bool) -> list[str]:
+        """For the reply's last line. `finished` says that the script came to its end."""
+        notes = self.replay.notes(finished=finished) if self.replay else []
+        if self._unclaimed:
+            notes.insert(
+                0, f"{count(self._unclaimed, 'write')} not sent, as the store failed: {clip(self._cause, 150)}"
+            )
+        return notes
+
+    def _advice(self) -> str:
+        if self._lease and self._lease.forfeit:
+            return "This run can write no more. Check what it did with reads, and do the rest in a new run."
+        return "Tell the user. Once the store works again, resume this run."
+
+    def _next_tick(self) -> int:
+        self._tick += 1
+        return self._tick

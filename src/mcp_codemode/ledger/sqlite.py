@@ -1,0 +1,152 @@
+"""Lineages in a SQLite file of their own, which the records can neither fill nor crowd.
+
+A claim does not wait for the disk, so a power cut may lose the last ones. A lineage whose lease was held when the
+machine went down is therefore not `whole`. Taking over a lease does wait, so that this can always be seen.
+"""
+
+import sqlite3
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from mcp_codemode.config.models import Records
+from mcp_codemode.ledger.base import HELD_SECONDS, Holder, Lineage, Standing, Update
+from mcp_codemode.ledger.claims import VERSION, StoredEntry
+from mcp_codemode.store.base import PRUNE_SECONDS
+from mcp_codemode.store.database import Database
+from mcp_codemode.store.records import decode, encode
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS lineages (
+    id TEXT PRIMARY KEY, run TEXT, holder BLOB, request TEXT, renewed REAL, expires REAL,
+    held INTEGER DEFAULT 1, renewals INTEGER DEFAULT 0, stop INTEGER DEFAULT 0, broken INTEGER DEFAULT 0
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS lineages_request ON lineages (request) WHERE request IS NOT NULL;
+CREATE TABLE IF NOT EXISTS entries (
+    lineage TEXT, run TEXT, number INTEGER, data BLOB, spare BLOB, PRIMARY KEY (lineage, run, number)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS entries_run ON entries (run) WHERE number = 0;
+"""
+_CREATE = "INSERT OR IGNORE INTO lineages (run, holder, request, renewed, expires, id) VALUES (?, ?, ?, ?, ?, ?)"
+_TAKE = """UPDATE lineages SET run = ?, holder = ?, request = ?, renewed = ?, expires = ?,
+held = 1, stop = 0, renewals = renewals + 1 WHERE id = ? AND renewals = ?"""
+_RENEW = """UPDATE lineages SET run = ?, holder = ?, request = ?, renewed = ?, expires = ?,
+held = ?, renewals = renewals + 1 WHERE id = ?"""
+_STANDING = """SELECT held AND lineages.run = ?2, stop FROM lineages JOIN entries ON lineage = id
+WHERE id = ?1 AND entries.run = ?2 AND number = ?3"""
+_ENTER_IF_HELD = """INSERT INTO entries SELECT ?1, ?2, ?4, ?5, ?6 FROM lineages JOIN entries ON lineage = id
+WHERE id = ?1 AND entries.run = ?2 AND number = ?3 AND held AND lineages.run = ?2"""
+_LINEAGES = "SELECT id, holder, held, renewals, renewed, request, broken FROM lineages WHERE expires > ? AND "
+
+
+class SqliteLedger:
+    def __init__(self, path: Path | None, records: Records) -> None:
+        self._database = Database(path, _SCHEMA, VERSION, records.max_mb * 1e6)
+        self._seconds = records.kept_seconds
+        self._next_pruning = 0.0
+
+    async def acquire(self, lineage: str, renewals: int | None, holder: Holder, openings: Mapping[str, bytes]) -> bool:
+        def enter(db: sqlite3.Connection) -> bool:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                row = (*self._lease(holder, held=True), lineage)
+                changed = db.execute(_CREATE, row) if renewals is None else db.execute(_TAKE, (*row, renewals))
+                if not changed.rowcount:
+                    return False
+                rows = [(lineage, run_id, data) for run_id, data in openings.items()]
+                db.executemany("INSERT INTO entries VALUES (?, ?, 0, ?, NULL)", rows)
+                return True
+
+        def enter_durably(db: sqlite3.Connection) -> bool:
+            db.execute("PRAGMA synchronous = FULL")
+            try:
+                return enter(db)
+            finally:
+                db.execute("PRAGMA synchronous = NORMAL")
+
+        acquired = await self._database.use(enter if renewals is None else enter_durably)
+        self._database.count_written(0, at_rest=False)
+        return acquired
+
+    async def commit(self, update: Update) -> Standing:
+        standing = await self._database.use(lambda db: self._commit(db, update))
+        size = len(update.entry.data) + len(update.entry.spare) if update.entry else 0
+        self._database.count_written(size, at_rest=update.release)
+        return standing
+
+    def _commit(self, db: sqlite3.Connection, update: Update) -> Standing:
+        place, entry = (update.lineage, update.run_id, update.after), update.entry
+        row = (*place, entry.number, entry.data, entry.spare) if entry else None
+        # A chain of writes comes this way, in one statement each.
+        if row and not update.holder and db.execute(_ENTER_IF_HELD, row).rowcount:
+            return "held"
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            found = db.execute(_STANDING, place).fetchone()
+            if found is None:
+                db.execute("UPDATE lineages SET broken = 1 WHERE id = ?", (update.lineage,))
+                return "lost"
+            is_held, is_asked_to_stop = found
+            if not is_held:
+                return "taken"
+            if row:
+                db.execute(_ENTER_IF_HELD, row)
+            if update.holder:
+                held = not update.release
+                db.execute(_RENEW, (*self._lease(update.holder, held=held), held, update.lineage))
+            if update.drop_spares:
+                db.execute("UPDATE entries SET spare = NULL WHERE lineage = ? AND run = ? AND number > 0", place[:2])
+            if update.release:
+                self._prune(db)
+            return "stop" if is_asked_to_stop else "held"
+
+    async def find(self, run_id: str) -> Lineage | None:
+        found = await self._lineages("id = (SELECT lineage FROM entries WHERE run = ? AND number = 0)", run_id)
+        return found[0] if found else None
+
+    async def watched(self, request: str) -> list[Lineage]:
+        return await self._lineages("request = ?", request)
+
+    async def unwatch(self, lineage: str, run_id: str) -> None:
+        await self._database.rows("UPDATE lineages SET request = NULL WHERE id = ? AND run = ?", lineage, run_id)
+
+    async def ask_to_stop(self, lineage: str, run_id: str) -> None:
+        await self._database.rows("UPDATE lineages SET stop = 1 WHERE id = ? AND run = ?", lineage, run_id)
+
+    async def entries(self, lineage: str) -> list[StoredEntry]:
+        rows = await self._database.rows("SELECT run, number, data, spare FROM entries WHERE lineage = ?", lineage)
+        return [StoredEntry(run_id, number, data, spare or b"") for run_id, number, data, spare in rows]
+
+    async def drop_spares(self) -> None:
+        await self._database.rows("UPDATE entries SET spare = NULL WHERE spare IS NOT NULL")
+        await self._database.scrub()
+
+    async def close(self) -> None:
+        await self._database.close()
+
+    def _lease(self, holder: Holder, *, held: bool) -> tuple[object, ...]:
+        now = time.time()
+        seconds = max(self._seconds, HELD_SECONDS) if held else self._seconds
+        return holder.run_id, encode(holder), holder.request, now, now + seconds
+
+    async def _lineages(self, condition: str, value: str) -> list[Lineage]:
+        lineages = []
+        for row in await self._database.rows(_LINEAGES + condition, time.time(), value):
+            lineage, holder, held, renewals, renewed, request, broken = row
+            whole = not broken and not (held and _booted() > renewed)
+            quiet = time.time() - renewed
+            lineages.append(Lineage(lineage, decode(holder, Holder), bool(held), renewals, quiet, bool(request), whole))
+        return lineages
+
+    def _prune(self, db: sqlite3.Connection) -> None:
+        now = time.time()
+        if now >= self._next_pruning:
+            self._next_pruning = now + PRUNE_SECONDS
+            db.execute("DELETE FROM entries WHERE lineage IN (SELECT id FROM lineages WHERE expires <= ?)", (now,))
+            db.execute("DELETE FROM lineages WHERE expires <= ?", (now,))
+
+
+def _booted() -> float:
+    import psutil
+
+    return psutil.boot_time()

@@ -1,0 +1,126 @@
+"""A run's script, from its text to its outcome: repair, session, pre-flight, sandbox."""
+
+import re
+from contextlib import nullcontext
+from dataclasses import replace
+
+from codemode_sandbox import Job, Outcome
+from codemode_stubgen import stub
+from mcp_codemode.broker.route import Request, Scope
+from mcp_codemode.catalog import Snapshot
+from mcp_codemode.errors import CallError, Refusal
+from mcp_codemode.runs.reply import failure_text, go_on_as_it_is
+from mcp_codemode.runs.requests import RunControl, ScriptHost
+from mcp_codemode.runs.run import Run
+from mcp_codemode.runs.services import Services
+from mcp_codemode.runs.sessions import Session
+from mcp_codemode.script import preflight
+from mcp_codemode.script.preparation import Script, prepare
+from mcp_codemode.search.discovery import Discovery
+
+PREFLIGHT_SECONDS = 10
+"""How long a script waits for the servers that it calls to connect, so that it can be checked first."""
+
+
+async def execute(services: Services, control: RunControl, run: Run, scope: Scope) -> None:
+    if not run.plan.code.strip():
+        raise Refusal("`code` is empty. Send a Python script, such as print(describe_tool()).")
+    script = await prepare(run.plan.code, services.sandbox)
+    if script.repairs:
+        run.reply.notes.append(f"repaired: {', '.join(script.repairs)}")
+    if script.code != run.plan.code:
+        run.recorder.set_code(services.masker.text(script.code))
+
+    name = run.plan.holder.session
+    async with run.caller.sessions.use(name, run.reply.notes) if name else nullcontext() as session:
+        run.has_turn = True
+        if session and session.lost:
+            run.reply.notes.append(_report_loss(session, name, script, scope))
+        scope = await _check(services, run, script, scope, session.names if session else set())
+        try:
+            await _run(services, control, run, script, scope, session)
+        finally:
+            if session and session.interpreter and not session.interpreter.alive:
+                session.lose(f"run {run.id} was stopped")
+                run.reply.notes.append(f"session {name!r} is lost")
+        if session:
+            session.has_succeeded = run.reply.ok
+
+
+def _report_loss(session: Session, name: str, script: Script, scope: Scope) -> str:
+    text = f"session {name!r} was lost ({session.lost})"
+    session.lost = ""
+    if needed := sorted(name for name in script.free_names if not scope.snapshot.visible.section(name)):
+        raise Refusal(f"Not run: {text} and is now empty. Define {', '.join(needed[:10])} again.")
+    return f"{text} and began again empty"
+
+
+async def _check(services: Services, run: Run, script: Script, scope: Scope, rebound: set[str]) -> Scope:
+    """Raises `Refusal`, or gives the scope with the catalog that the script was checked against."""
+    needed = preflight.servers_called(script, scope.snapshot.visible, rebound)
+    await services.catalog.upstreams.connected(needed, min(PREFLIGHT_SECONDS, services.limits.run_seconds))
+    await run.caller.shapes.load()
+    scope = replace(scope, snapshot=Snapshot(services.catalog, scope.rules.view))
+    problems = preflight.check(script, scope.snapshot.visible, rebound)
+    if not problems:
+        return scope
+    for index, problem in enumerate(problems):
+        # A denied tool is not in the view. Through the broker, the attempt reaches the audit log.
+        entry = scope.snapshot.whole.find(problem.unknown_tool) if problem.unknown_tool else None
+        if entry and scope.rules.verdict(entry) == "deny":
+            try:
+                await services.broker.call(scope, Request(entry.server, entry.python_name, {}))
+            except CallError as error:
+                problems[index] = preflight.Problem(problem.line, str(error))
+    raise Refusal(preflight.explain(script, problems))
+
+
+async def _run(
+    services: Services, control: RunControl, run: Run, script: Script, scope: Scope, session: Session | None
+) -> None:
+    caller, replay, visible = run.caller, scope.ledger.replay, scope.snapshot.visible
+    discovery = Discovery(
+        scope.snapshot,
+        services.index,
+        caller.discovery,
+        observed=caller.shapes.observed,
+        refresh_shapes=caller.shapes.refresh,
+        seconds_left=lambda: run.clock.remaining,
+        output_chars=services.limits.output_chars,
+    )
+    host = ScriptHost(services, scope, discovery, control, run)
+    job = Job(
+        script.code,
+        host,
+        run.clock,
+        max_calls=services.limits.max_calls,
+        seed=run.seed,
+        servers=[word for word in set(re.findall(r"\w+", script.code)) if visible.section(word)],
+        resumed=replay is not None,
+        on_wait=replay.on_wait if replay else None,
+        on_print=run.output.add,
+    )
+    try:
+        if session and session.interpreter:
+            session.names |= script.bound_names
+            outcome = await session.interpreter.run(job)
+        else:
+            outcome = await services.sandbox.run(job)
+    finally:
+        run.is_ending = True
+        await host.close(hurried=run.stopped is not None)
+    _take(outcome, services, run, host)
+
+
+def _take(outcome: Outcome, services: Services, run: Run, host: ScriptHost) -> None:
+    reply, failure = run.reply, outcome.failure
+    reply.notes += host.notes
+    reply.shown, reply.media = outcome.shown, outcome.media
+    if outcome.value:
+        reply.value_json = services.masker.json(outcome.value.encode(errors="replace")).decode()
+    if failure:
+        entry = host.miscalled_tool(failure)
+        hint = f"call it like this\n{stub(entry.function(), 1000).text}" if entry else ""
+        reply.error = failure_text(failure, outcome.stderr, hint)
+        if failure.kind == "time" and run.clock.is_waiting and reply.calls:
+            reply.advice = f"{go_on_as_it_is(run.id)} Sleeps that have passed are skipped."

@@ -1,0 +1,248 @@
+"""Works out what a request means: a new run, a wait for one that goes on, a reply that is ready, or a refusal.
+
+A request is matched with a run by the digest of its script. The same code without `resume` finds only runs of the same
+caller and config; an id works from any config.
+"""
+
+import asyncio
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from codemode_sandbox import MAX_SCRIPT_BYTES
+from mcp_codemode.errors import Refusal, StoreError
+from mcp_codemode.ledger import version1
+from mcp_codemode.ledger.base import Lineage
+from mcp_codemode.runs.call_list import call_list
+from mcp_codemode.runs.callers import Caller
+from mcp_codemode.runs.history import PastRun
+from mcp_codemode.runs.reply import Reply
+from mcp_codemode.runs.run import CUT_OFF, Plan, Run, digest_of, new_holder
+from mcp_codemode.runs.services import Services
+from mcp_codemode.runs.unreported import Unreported, UnreportedRuns
+from mcp_codemode.script import edits
+
+POLL_SECONDS = 0.01
+WIND_DOWN_POLLS = 20
+"""A retry can arrive just before the cancellation of the run that it repeats. This is how long that may take."""
+
+
+@dataclass(frozen=True)
+class Elsewhere:
+    """A run that goes on in another process."""
+
+    run_id: str
+
+
+Meaning = Plan | Run | Elsewhere | Reply
+
+
+class Intake:
+    def __init__(self, services: Services, live: Mapping[str, Run], unreported: UnreportedRuns) -> None:
+        self._services = services
+        self._history = services.history
+        self._lineages = services.history.lineages
+        self._live = live
+        self._unreported = unreported
+
+    async def read(self, caller: Caller, code: str, session: str, resume: str) -> Meaning:
+        """Raises `Refusal`. A plan to resume holds the lease, so it must be started at once."""
+        _check_size(code)
+        if resume:
+            try:
+                return await self._resume(caller, code, session, resume)
+            except StoreError as error:
+                raise Refusal(
+                    f"Not run: the store failed, so run {resume} cannot be resumed safely now ({error}). "
+                    "Tell the user, and send this again once it works."
+                ) from None
+        if edits.is_edit(code):
+            raise Refusal('These are edit blocks, so they need resume="<run id>". Nothing ran.')
+        digest = digest_of(code)
+        earlier = await self._same_code_here(caller, digest, session) or await self._same_code(caller, digest, session)
+        return earlier or Plan(new_holder(self._services, caller, digest, session), code)
+
+    async def _same_code_here(self, caller: Caller, digest: str, session: str) -> Run | Reply | None:
+        twins = [run for run in self._live.values() if run.caller is caller and run.plan.holder.digest == digest]
+        for _ in range(WIND_DOWN_POLLS):
+            if not any(run.has_written and not (run.background or run.stopped or run.is_ending) for run in twins):
+                break
+            await asyncio.sleep(POLL_SECONDS)
+        for run in twins:
+            if run.background and not run.stopped and run.plan.holder.session == session and not run.task.done():
+                return run
+            if run.stopped or (run.is_ending and not run.audience.is_present):
+                await asyncio.wait([run.task])
+        for left in self._unreported.of_code(caller.name, digest):
+            if left.is_cut_off or left.session == session:
+                return await self._report(left)
+        return None
+
+    async def _same_code(self, caller: Caller, digest: str, session: str) -> Elsewhere | Reply | None:
+        """In the ledger or, for runs that it does not watch, in the records."""
+        with suppress(StoreError):
+            for lineage in await self._lineages.watched(caller.name, digest):
+                if lineage.holder.run_id in self._live or not self._is_own_config(lineage.holder.configs):
+                    continue
+                if meaning := await self._watched_run(lineage, session):
+                    return meaning
+        with suppress(StoreError, Refusal):
+            for head in await self._history.records.unreported(caller.name, digest):
+                if head.id not in self._live and self._is_own_config(head.configs):
+                    past = await self._history.load(head.id, caller.name)
+                    if head.version == 1 or not (past.lineage and past.lineage.whole):
+                        return await self._report(Unreported.of_past(past))
+        return None
+
+    async def _watched_run(self, lineage: Lineage, session: str) -> Elsewhere | Reply | None:
+        lineage, is_alive = await self._lineages.examine(lineage)
+        holder = lineage.holder
+        if is_alive:
+            if holder.detached and holder.session == session:
+                return Elsewhere(holder.run_id)
+            # A caller stays with one replica while it lives, so a run on another machine has lost its host.
+            if holder.machine != socket.gethostname() and holder.session == session:
+                raise Refusal(
+                    f"Not run: this same code is running as run {holder.run_id}, on another replica. "
+                    f'To wait for it, pass resume="{holder.run_id}" and code="".'
+                )
+            return None
+        if not lineage.watched:
+            return None
+        left = Unreported.of_past(await self._history.load(holder.run_id, holder.caller))
+        if not left.is_cut_off:
+            return await self._report(left) if holder.session == session else None
+        if not lineage.whole or any(claim.landed for claim in (await self._lineages.log(lineage.id)).claims):
+            return await self._report(left)
+        await self._history.mark_reported(holder.run_id, lineage.id)
+        return None
+
+    async def _report(self, left: Unreported) -> Reply:
+        """Answer the same code with what became of it. That happens once."""
+        await self._unreported.mark_reported(left)
+        reply = left.reply
+        if not left.is_cut_off:
+            note = "this is that earlier run's reply; to run the code anew, send it again"
+            return replace(reply, notes=[*reply.notes, note])
+        if not reply.resumable:
+            advice = "It cannot be resumed, because the store cannot vouch for all that it sent."
+        else:
+            script = 'code=""' if reply.recorded else "the same code"
+            advice = f'To go on without repeating them, pass resume="{left.run_id}" and {script}.'
+        calls = call_list(reply.calls, partial=reply.partial)
+        error = f"Not run: this same code ran as run {left.run_id}, which was cut off after it had written."
+        anyway = "To run it anyway, send it again as it is."
+        return Reply(left.run_id, error="\n".join(filter(None, [error, calls, f"{advice} {anyway}"])))
+
+    async def _resume(self, caller: Caller, code: str, session: str, run_id: str) -> Meaning:
+        if meaning := await self._resume_here(caller, code, run_id):
+            return meaning
+        while True:
+            past = await self._history.load(run_id, caller.name)
+            lineage, is_alive = await self._lineages.examine(await self._lineage_of(past))
+            holder = lineage.holder
+            if is_alive:
+                if not _is_same_script(code, past, holder.digest):
+                    raise _still_running(holder.run_id)
+                return self._live.get(holder.run_id) or Elsewhere(holder.run_id)
+            if lineage.watched and _is_same_script(code, past, holder.digest):
+                left = Unreported.of_past(await self._history.load(holder.run_id, caller.name))
+                if not left.is_cut_off:
+                    await self._unreported.mark_reported(left)
+                    return left.reply
+            if not replace(past, lineage=lineage).resumable:
+                raise _cannot_resume(past)
+
+            script, digest = _script_to_resume(code, past)
+            caller.turns.check()
+            successor = new_holder(self._services, caller, digest, session)
+            successor.watched = True
+            if taken := await self._lineages.take_over(lineage, successor, run_id):
+                self._unreported.forget(lineage.id)
+                return Plan(successor, script, run_id, taken)
+
+    async def _resume_here(self, caller: Caller, code: str, run_id: str) -> Run | Reply | None:
+        """What this gateway knows without the store."""
+        digest = digest_of(code) if code.strip() else None
+        run = self._live.get(run_id)
+        if run and run.caller is caller:
+            if run.stopped is not CUT_OFF and digest in (None, run.plan.holder.digest):
+                return run
+            if not (run.stopped or run.is_ending):
+                raise _still_running(run_id)
+            await asyncio.wait([run.task])
+        left = self._unreported.of_run(caller.name, run_id)
+        if left and not left.is_cut_off and digest in (None, left.digest):
+            await self._unreported.mark_reported(left)
+            return left.reply
+        return None
+
+    async def _lineage_of(self, past: PastRun) -> Lineage:
+        run_id, records = past.head.id, self._history.records
+        if past.head.version == 1:
+            if past.partial:
+                raise _cannot_resume(past)
+            if not past.lineage:
+                await version1.adopt(past.head, records, self._lineages.store)
+            if past.head.unreported:
+                await self._history.mark_reported(run_id, past.head.lineage)
+        lineage = past.lineage or await self._lineages.find(run_id)
+        if lineage is None:
+            raise _cannot_resume(past)
+        return lineage
+
+    def _is_own_config(self, configs: list[str]) -> bool:
+        return not configs or not set(configs).isdisjoint(self._services.configs)
+
+
+def _script_to_resume(code: str, past: PastRun) -> tuple[str, str]:
+    """The whole script that a resume stands for, and its digest."""
+    if code.strip() and not edits.is_edit(code):
+        return code, digest_of(code)
+    earlier = past.record.code
+    if not earlier and past.pruned:
+        raise Refusal(
+            f"Not run: the script of run {past.head.id} is no longer kept. Send the whole script with the same resume.",
+            run_id=past.head.id,
+        )
+    if not code.strip():
+        return earlier, past.head.digest
+    try:
+        script = edits.apply(earlier, code)
+        _check_size(script)
+    except Refusal as refusal:
+        raise Refusal(str(refusal), run_id=past.head.id) from None
+    return script, digest_of(script)
+
+
+def _is_same_script(code: str, past: PastRun, digest: str) -> bool:
+    if not code.strip():
+        return past.head.digest == digest
+    try:
+        return _script_to_resume(code, past)[1] == digest
+    except Refusal:
+        return False
+
+
+def _still_running(run_id: str) -> Refusal:
+    return Refusal(
+        f'Not run: run {run_id} is still running, with other code. To wait for it, pass resume="{run_id}" and code="". '
+        f'To change it, first run stop_run("{run_id}") without resume.',
+        run_id=run_id,
+    )
+
+
+def _cannot_resume(past: PastRun) -> Refusal:
+    run_id = past.head.id
+    calls = call_list(past.record.calls, partial=True)
+    return Refusal(
+        f"Not run: run {run_id} cannot be resumed, because the store's account of its writes is incomplete: the store "
+        f"failed, or lost data. Check with reads what is done, and do the rest in a run without resume. "
+        f"recall({run_id!r}).calls has what is known to have gone out:\n{calls}"
+    )
+
+
+def _check_size(code: str) -> None:
+    if (size := len(code.encode())) > MAX_SCRIPT_BYTES:
+        raise Refusal(f"The script is {size:,} bytes, and the limit is {MAX_SCRIPT_BYTES:,}. Nothing ran.")
