@@ -4,7 +4,6 @@ from typing import Any
 from unittest.mock import patch
 
 from mcp_codemode.cli import main
-from mcp_codemode.ledger.run_ledger import RunLedger
 from mcp_codemode.script.preparation import Script
 from mcp_codemode.script.survey import Survey
 
@@ -20,17 +19,13 @@ async def _as_sent(code: str, _: object) -> Script:
     return Script(code, (), None, None, _EMPTY)
 
 
-async def _no_ledger(_: object) -> RunLedger:
-    return RunLedger(None, 0)
-
-
 for target, replacement in {
     "runs.execution.prepare": _as_sent,
     "script.preflight.servers_called": lambda *_: set(),
     "script.preflight.check": lambda *_: [],
     "shapes.learning.Shapes.learn": lambda *_: None,
     "runs.intake.Intake._same_code": _nothing,
-    "runs.run.Run._open_ledger": _no_ledger,
+    "runs.run.Run._obtain_lease": _nothing,
     "runs.recorder.Recorder.set_code": lambda *_: None,
     "runs.recorder.Recorder.follow": lambda *_: None,
     "runs.recorder.Recorder.finish": _nothing,

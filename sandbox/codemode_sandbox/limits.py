@@ -17,6 +17,8 @@ MAX_JSON_VALUES = 1_000_000
 MAX_JSON_DEPTH = 100
 MAX_OUTSTANDING_BYTES = 256 * MB
 MAX_LOOKUPS = 2000
+# Tasks that nest more deeply share their ancestor's strand.
+MAX_STRAND_DEPTH = 16
 
 MAX_FRAME_BYTES = 34 * MB
 MAX_FRAME_LINES = 1000

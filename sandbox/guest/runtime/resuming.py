@@ -7,6 +7,7 @@ of tasks that were alive together, and the task's own.
 import asyncio
 import time
 
+from guest.limits import MAX_STRAND_DEPTH
 from guest.runtime import state
 
 _CLOCKS = {name: getattr(time, name) for name in ("monotonic", "perf_counter")}
@@ -42,7 +43,7 @@ class _Strand:
             self.groups += 1
         self.alive.append(future)
         self.children += 1
-        return [*self.path, [self.groups, self.children]]
+        return [*self.path, self.groups, self.children][: 2 * MAX_STRAND_DEPTH]
 
 
 def _current():

@@ -1,28 +1,26 @@
 """What happens in a run. Its record, the audit log and its progress all follow these, and nothing else."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+
+import msgspec
 
 from mcp_codemode.store.records import CallRecord
 
 
-@dataclass(frozen=True, slots=True)
-class CallSent:
+class CallSent(msgspec.Struct, frozen=True):
     """A call is about to leave."""
 
     call: CallRecord
 
 
-@dataclass(frozen=True, slots=True)
-class CallEnded:
+class CallEnded(msgspec.Struct, frozen=True):
     """A call has its outcome, whether or not it was sent."""
 
     call: CallRecord
     result_bytes: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Printed:
+class Printed(msgspec.Struct, frozen=True):
     """Output, with secrets masked."""
 
     text: str
@@ -30,3 +28,11 @@ class Printed:
 
 Event = CallSent | CallEnded | Printed
 Follower = Callable[[Event], None]
+
+
+def to_all(followers: Sequence[Follower]) -> Follower:
+    def emit(event: Event) -> None:
+        for follow in followers:
+            follow(event)
+
+    return emit

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from codemode_sandbox import Clock
 from mcp_codemode import jsonio
 from mcp_codemode.broker.approval import Approvals, PendingCall
@@ -35,8 +37,7 @@ READ_RESOURCE = Tool("read_resource", "", lambda: Schemas(_URI))
 LIST_RESOURCES = Tool("list_resources", "", lambda: Schemas({"type": "object"}))
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(msgspec.Struct, frozen=True):
     """A call as a script, or a host, asked for it."""
 
     server: str
@@ -69,8 +70,7 @@ class Scope:
     """The writes that are with their upstreams, by the task that waits for each."""
 
 
-@dataclass(slots=True)
-class _Progress:
+class _Progress(msgspec.Struct):
     """How far a call has come, so that it can be settled from wherever it fails."""
 
     tool: str

@@ -48,8 +48,7 @@ class Lineage:
     """False if the store has lost some of its claims, or may have."""
 
 
-@dataclass(frozen=True, slots=True)
-class Update:
+class Update(msgspec.Struct, frozen=True):
     """What the holder of a lease commits."""
 
     lineage: str

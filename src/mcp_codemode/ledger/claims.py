@@ -26,7 +26,7 @@ def key_of(call: CallRecord) -> CallKey:
     return call.tool, call.arguments_digest
 
 
-class Claim(msgspec.Struct, array_like=True):
+class Claim(msgspec.Struct, array_like=True, gc=False):
     """One sending of a write. Sending an idempotent one again is a new claim, of the same occurrence."""
 
     tool: str
@@ -63,8 +63,7 @@ class Opening(msgspec.Struct, kw_only=True):
     """Only for a run that was made before there was a ledger."""
 
 
-@dataclass(frozen=True)
-class StoredEntry:
+class StoredEntry(msgspec.Struct, frozen=True):
     run_id: str
     number: int
     """A run's opening is 0. A number is never used again, even after a commit that failed."""

@@ -29,8 +29,6 @@ LEASE_SECONDS = 5.0
 """A run that has not renewed for this long is taken for dead. If it lives after all, it can send no more."""
 PATIENCE_SECONDS = 3.0
 """How long a store may fail before nothing waits for it."""
-OUTCOME_SECONDS = 0.002
-"""How long an outcome waits for the next claim's commit. A gateway that is killed meanwhile leaves it unknown."""
 RELEASE_SECONDS = 3600
 """How long an ended run keeps trying to enter its last outcomes."""
 
@@ -79,7 +77,7 @@ class Lease:
         self.forfeit = ""
         """Why the lease is gone, unless it was released."""
         self.backlog: Backlog | None = None
-        self.on_stop: Callable[[str], None] = lambda _: None
+        self.on_stop: Callable[[str], None] | None = None
         """Told why the run should stop. No reason means that someone asked."""
         self._store = store
         self._patiently = patiently
@@ -91,7 +89,6 @@ class Lease:
         self._releasing_until: float | None = None
         self._drop_spares = False
         self._tasks: set[asyncio.Task[None]] = set()
-        self._outcome_timer: asyncio.TimerHandle | None = None
         self._renewal_timer = self._loop.call_later(RENEW_SECONDS, self._renew)
         self.over: asyncio.Future[None] = self._loop.create_future()
 
@@ -100,7 +97,7 @@ class Lease:
         if self.backlog:
             await self.backlog.shorten()
         self._unsaved[claim.sent] = claim
-        if not self.holder.watched:
+        if not self._acknowledged:
             self.holder.watched = self._must_renew = True
         if in_company:
             await asyncio.sleep(0)  # The other writes of a gather join in, and share one commit.
@@ -109,14 +106,17 @@ class Lease:
             raise StoreError(self.forfeit or "the run has ended")
 
     def settle(self, claim: Claim) -> None:
-        """Enter a claim again, now that it has its outcome."""
+        """Enter a claim again, now that it has its outcome. That goes with the next commit."""
         self._unsaved[claim.sent] = claim
-        if self._outcome_timer is None:
-            self._outcome_timer = self._loop.call_later(OUTCOME_SECONDS, self._commit_soon)
 
-    def detach(self) -> None:
-        """Say at once that the run's first request is over."""
-        self.holder.detached = self.holder.watched = self._must_renew = True
+    def save_outcomes(self) -> None:
+        """For when no claim is about to follow. A gateway that is killed before a commit may leave them unknown."""
+        if self._unsaved:
+            self._commit_soon()
+
+    def renew_now(self) -> None:
+        """For a change to the holder that others should see at once."""
+        self._must_renew = True
         self._commit_soon()
 
     async def release(self, *, watched: bool, drop_spares: bool) -> None:
@@ -176,13 +176,10 @@ class Lease:
                 self._lose(_TAKEN if standing == "taken" else _LOST, stop=standing == "taken")
             elif update.release:
                 self._end()
-            elif standing == "stop":
+            elif standing == "stop" and self.on_stop:
                 self.on_stop("")
 
     def _next_update(self) -> Update:
-        if self._outcome_timer:
-            self._outcome_timer.cancel()
-            self._outcome_timer = None
         release, entry = self._releasing_until is not None, None
         if self._unsaved:
             self._number += 1
@@ -197,7 +194,7 @@ class Lease:
             self.forfeit = reason
             logger.warning("Run %s can send no more writes: %s", self.holder.run_id, reason)
         self._end()
-        if stop:
+        if stop and self.on_stop:
             self.on_stop(reason)
 
     def _end(self) -> None:

@@ -26,13 +26,13 @@ class Lineages:
         self._patiently = Patience()
         self._leases: dict[str, Lease] = {}
 
-    async def begin(self, holder: Holder, seed: int) -> tuple[Lease, Log]:
+    async def begin(self, holder: Holder, seed: int) -> Lease:
         """A new lineage, named after its first run."""
         opening = _opening(holder, "", seed, runs_before=0)
         lease = await self._acquire(holder.run_id, None, holder, opening)
         if lease is None:
             raise StoreError(f"there is a run {holder.run_id} already")
-        return lease, Log([opening], [], {})
+        return lease
 
     async def take_over(self, lineage: Lineage, holder: Holder, parent: str) -> tuple[Lease, Log] | None:
         """The lease of a lineage whose run has ended or died. None if it has been renewed or taken meanwhile."""

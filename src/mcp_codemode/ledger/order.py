@@ -53,5 +53,5 @@ class Order:
 
 def _steps(strand: Strand) -> list[tuple[Strand, int]]:
     """Each task on the way down, with the group through which the way goes on."""
-    groups = [*strand[::2], _OWN]
+    groups = [*strand[:-1:2], _OWN]
     return [(strand[: 2 * depth], group) for depth, group in enumerate(groups)]

@@ -15,9 +15,10 @@
 import time
 from collections import Counter, deque
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
+
+import msgspec
 
 from mcp_codemode.budgets import clip, count
 from mcp_codemode.errors import CallError
@@ -35,8 +36,7 @@ _COMPARISONS = 5000
 """Past this many in a run, each is compared with one."""
 
 
-@dataclass(slots=True)
-class Passage:
+class Passage(msgspec.Struct, gc=False):
     """One call on its way through the ledger."""
 
     call: CallRecord

@@ -1,10 +1,11 @@
 """The ledger as one run's calls meet it: each is replayed, refused or sent, and a write is claimed first."""
 
+import asyncio
 import time
 
 from mcp_codemode.budgets import clip, count
 from mcp_codemode.errors import CallError, StoreError
-from mcp_codemode.ledger.claims import CallKey, Claim, key_of
+from mcp_codemode.ledger.claims import TICKS_PER_RUN, CallKey, Claim, key_of
 from mcp_codemode.ledger.lease import Lease
 from mcp_codemode.ledger.replay import Passage, Replay
 from mcp_codemode.models import Result
@@ -13,14 +14,15 @@ from mcp_codemode.models import Result
 class RunLedger:
     def __init__(
         self,
-        lease: Lease | None,
-        first_tick: int,
+        leasing: asyncio.Future[Lease | None],
+        first_tick: int = TICKS_PER_RUN,
         replay: Replay | None = None,
         occurrences: dict[CallKey, int] | None = None,
     ) -> None:
         """With no lease, the store failed from the start. Writes then go out unclaimed, and nothing can resume them."""
         self.replay = replay
-        self._lease = lease
+        self._leasing = leasing
+        self._lease: Lease | None = None
         self._tick = first_tick
         self._occurrences = occurrences or {}
         self._open_writes = 0
@@ -48,6 +50,8 @@ class RunLedger:
 
     async def claim(self, claim: Claim) -> None:
         """Raises `CallError`, and then the write must not be sent."""
+        if self._lease is None:
+            self._lease = self._leasing.result() if self._leasing.done() else await asyncio.shield(self._leasing)
         if self._lease:
             try:
                 await self._lease.claim(claim, in_company=self._open_writes > 1)
@@ -68,6 +72,12 @@ class RunLedger:
                 self._lease.settle(claim)
         if self.replay:
             self.replay.note_sent(passage)
+
+    def on_wait(self, outstanding: int, next_timer: float | None) -> float:
+        """Hear that the script is blocked, and say how much of its sleep to skip."""
+        if self._lease and not outstanding:
+            self._lease.save_outcomes()
+        return self.replay.on_wait(outstanding, next_timer) if self.replay else 0
 
     def notes(self, *, finished: bool) -> list[str]:
         """For the reply's last line. `finished` says that the script came to its end."""

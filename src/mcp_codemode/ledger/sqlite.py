@@ -16,26 +16,30 @@ from mcp_codemode.store.base import PRUNE_SECONDS
 from mcp_codemode.store.database import Database
 from mcp_codemode.store.records import decode, encode
 
+# An entry's key is its run's `first` plus its number, so a claim is appended to one tree and to no index.
+_KEYS_PER_RUN = 2**32
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS lineages (
     id TEXT PRIMARY KEY, run TEXT, holder BLOB, request TEXT, renewed REAL, expires REAL,
     held INTEGER DEFAULT 1, renewals INTEGER DEFAULT 0, stop INTEGER DEFAULT 0, broken INTEGER DEFAULT 0
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS lineages_request ON lineages (request) WHERE request IS NOT NULL;
-CREATE TABLE IF NOT EXISTS entries (
-    lineage TEXT, run TEXT, number INTEGER, data BLOB, spare BLOB, PRIMARY KEY (lineage, run, number)
-) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS entries_run ON entries (run) WHERE number = 0;
+CREATE TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, lineage TEXT, first INTEGER) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS runs_lineage ON runs (lineage);
+CREATE TABLE IF NOT EXISTS entries (key INTEGER PRIMARY KEY, data BLOB NOT NULL, spare BLOB);
 """
 _CREATE = "INSERT OR IGNORE INTO lineages (run, holder, request, renewed, expires, id) VALUES (?, ?, ?, ?, ?, ?)"
 _TAKE = """UPDATE lineages SET run = ?, holder = ?, request = ?, renewed = ?, expires = ?,
 held = 1, stop = 0, renewals = renewals + 1 WHERE id = ? AND renewals = ?"""
 _RENEW = """UPDATE lineages SET run = ?, holder = ?, request = ?, renewed = ?, expires = ?,
 held = ?, renewals = renewals + 1 WHERE id = ?"""
-_STANDING = """SELECT held AND lineages.run = ?2, stop FROM lineages JOIN entries ON lineage = id
-WHERE id = ?1 AND entries.run = ?2 AND number = ?3"""
-_ENTER_IF_HELD = """INSERT INTO entries SELECT ?1, ?2, ?4, ?5, ?6 FROM lineages JOIN entries ON lineage = id
-WHERE id = ?1 AND entries.run = ?2 AND number = ?3 AND held AND lineages.run = ?2"""
+_NEXT_FIRST = f"SELECT (coalesce(max(key), 0) / {_KEYS_PER_RUN} + 1) * {_KEYS_PER_RUN} FROM entries"
+_STANDING = """SELECT held AND run = ?2, stop, first FROM lineages, runs, entries
+WHERE lineages.id = ?1 AND runs.id = ?2 AND key = first + ?3"""
+# Without the lease the data is null, and the row is then ignored.
+_ENTER_IF_HELD = """INSERT OR IGNORE INTO entries
+VALUES (?3, (SELECT ?4 FROM lineages WHERE id = ?1 AND run = ?2 AND held), ?5)"""
+_OF_RUNS = f"runs JOIN entries ON key >= first AND key < first + {_KEYS_PER_RUN}"
 _LINEAGES = "SELECT id, holder, held, renewals, renewed, request, broken FROM lineages WHERE expires > ? AND "
 
 
@@ -44,6 +48,7 @@ class SqliteLedger:
         self._database = Database(path, _SCHEMA, VERSION, records.max_mb * 1e6)
         self._seconds = records.kept_seconds
         self._next_pruning = 0.0
+        self._first_keys: dict[str, int] = {}
 
     async def acquire(self, lineage: str, renewals: int | None, holder: Holder, openings: Mapping[str, bytes]) -> bool:
         def enter(db: sqlite3.Connection) -> bool:
@@ -53,8 +58,9 @@ class SqliteLedger:
                 changed = db.execute(_CREATE, row) if renewals is None else db.execute(_TAKE, (*row, renewals))
                 if not changed.rowcount:
                     return False
-                rows = [(lineage, run_id, data) for run_id, data in openings.items()]
-                db.executemany("INSERT INTO entries VALUES (?, ?, 0, ?, NULL)", rows)
+                for run_id, data in openings.items():
+                    first = db.execute(f"INSERT INTO entries VALUES (({_NEXT_FIRST}), ?, NULL)", (data,)).lastrowid
+                    db.execute("INSERT INTO runs VALUES (?, ?, ?)", (run_id, lineage, first))
                 return True
 
         def enter_durably(db: sqlite3.Connection) -> bool:
@@ -75,33 +81,38 @@ class SqliteLedger:
         return standing
 
     def _commit(self, db: sqlite3.Connection, update: Update) -> Standing:
-        place, entry = (update.lineage, update.run_id, update.after), update.entry
-        row = (*place, entry.number, entry.data, entry.spare) if entry else None
+        lineage, run_id, entry = update.lineage, update.run_id, update.entry
         # A chain of writes comes this way, in one statement each.
-        if row and not update.holder and db.execute(_ENTER_IF_HELD, row).rowcount:
-            return "held"
+        if entry and not update.holder and run_id in self._first_keys:
+            row = (lineage, run_id, self._first_keys[run_id] + entry.number, entry.data, entry.spare)
+            if db.execute(_ENTER_IF_HELD, row).rowcount:
+                return "held"
+        self._first_keys.pop(run_id, None)
         with db:
             db.execute("BEGIN IMMEDIATE")
-            found = db.execute(_STANDING, place).fetchone()
+            found = db.execute(_STANDING, (lineage, run_id, update.after)).fetchone()
             if found is None:
-                db.execute("UPDATE lineages SET broken = 1 WHERE id = ?", (update.lineage,))
+                db.execute("UPDATE lineages SET broken = 1 WHERE id = ?", (lineage,))
                 return "lost"
-            is_held, is_asked_to_stop = found
+            is_held, is_asked_to_stop, first = found
             if not is_held:
                 return "taken"
-            if row:
-                db.execute(_ENTER_IF_HELD, row)
+            if entry:
+                spare = None if update.drop_spares else entry.spare
+                db.execute("REPLACE INTO entries VALUES (?, ?, ?)", (first + entry.number, entry.data, spare))
             if update.holder:
                 held = not update.release
-                db.execute(_RENEW, (*self._lease(update.holder, held=held), held, update.lineage))
+                db.execute(_RENEW, (*self._lease(update.holder, held=held), held, lineage))
             if update.drop_spares:
-                db.execute("UPDATE entries SET spare = NULL WHERE lineage = ? AND run = ? AND number > 0", place[:2])
+                db.execute("UPDATE entries SET spare = NULL WHERE key > ? AND key < ?", (first, first + _KEYS_PER_RUN))
             if update.release:
                 self._prune(db)
+            else:
+                self._first_keys[run_id] = first
             return "stop" if is_asked_to_stop else "held"
 
     async def find(self, run_id: str) -> Lineage | None:
-        found = await self._lineages("id = (SELECT lineage FROM entries WHERE run = ? AND number = 0)", run_id)
+        found = await self._lineages("id = (SELECT lineage FROM runs WHERE runs.id = ?)", run_id)
         return found[0] if found else None
 
     async def watched(self, request: str) -> list[Lineage]:
@@ -114,7 +125,9 @@ class SqliteLedger:
         await self._database.rows("UPDATE lineages SET stop = 1 WHERE id = ? AND run = ?", lineage, run_id)
 
     async def entries(self, lineage: str) -> list[StoredEntry]:
-        rows = await self._database.rows("SELECT run, number, data, spare FROM entries WHERE lineage = ?", lineage)
+        rows = await self._database.rows(
+            f"SELECT id, key - first, data, spare FROM {_OF_RUNS} WHERE lineage = ?", lineage
+        )
         return [StoredEntry(run_id, number, data, spare or b"") for run_id, number, data, spare in rows]
 
     async def drop_spares(self) -> None:
@@ -142,7 +155,9 @@ class SqliteLedger:
         now = time.time()
         if now >= self._next_pruning:
             self._next_pruning = now + PRUNE_SECONDS
-            db.execute("DELETE FROM entries WHERE lineage IN (SELECT id FROM lineages WHERE expires <= ?)", (now,))
+            expired = "lineage IN (SELECT id FROM lineages WHERE expires <= ?)"
+            db.execute(f"DELETE FROM entries WHERE key IN (SELECT key FROM {_OF_RUNS} WHERE {expired})", (now,))
+            db.execute(f"DELETE FROM runs WHERE {expired}", (now,))
             db.execute("DELETE FROM lineages WHERE expires <= ?", (now,))
 
 

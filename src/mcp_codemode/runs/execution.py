@@ -78,7 +78,7 @@ async def _check(services: Services, run: Run, script: Script, scope: Scope, reb
 async def _run(
     services: Services, control: RunControl, run: Run, script: Script, scope: Scope, session: Session | None
 ) -> None:
-    caller, replay, visible = run.caller, scope.ledger.replay, scope.snapshot.visible
+    caller, visible = run.caller, scope.snapshot.visible
     discovery = Discovery(
         scope.snapshot,
         services.index,
@@ -96,8 +96,8 @@ async def _run(
         max_calls=services.limits.max_calls,
         seed=run.seed,
         servers=[word for word in set(re.findall(r"\w+", script.code)) if visible.section(word)],
-        resumed=replay is not None,
-        on_wait=replay.on_wait if replay else None,
+        resumed=scope.ledger.replay is not None,
+        on_wait=scope.ledger.on_wait,
         on_print=run.output.add,
     )
     try:

@@ -39,7 +39,7 @@ class PastRun:
     partial: bool
     """Whether calls that went out may be missing."""
     pruned: bool = False
-    """Its record is gone, and this is what the ledger knows."""
+    """Its record is gone, and so is the ledger's spare copy. Only its claims are left."""
 
     @property
     def has_final_reply(self) -> bool:
@@ -190,7 +190,7 @@ def _with_ledger(run_id: str, found: tuple[Head, list[bytes]] | None, lineage: L
         head.lineage, record = lineage.id, assemble(spares)
     record.calls += _unrecorded_writes(run_id, log, record.calls)
     has_gap = found is not None and len(found[1]) < head.chunks
-    return PastRun(head, record, lineage, partial=has_gap or not lineage.whole, pruned=found is None)
+    return PastRun(head, record, lineage, partial=has_gap or not lineage.whole, pruned=not (found or record.code))
 
 
 def _unrecorded_writes(run_id: str, log: Log, calls: Sequence[CallRecord]) -> list[CallRecord]:

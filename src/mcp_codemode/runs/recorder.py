@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from mcp_codemode.broker.events import CallEnded, CallSent, Event, Printed
+from mcp_codemode.broker.events import CallEnded, Event, Printed
 from mcp_codemode.errors import StoreError
 from mcp_codemode.store.base import Store
 from mcp_codemode.store.records import CallRecord, Head, RunRecord, digest_in_place_of, encode
@@ -42,24 +42,29 @@ class Recorder:
         # What the ledger has no spare copy of.
         self._spare_code = ""
         self._spare_calls: dict[int, CallRecord] = {}
-        self._spare_bytes = self._unwritten_bytes = 0
+        self._spare_bytes = 0
+        self._is_too_much = False
         self._last_spare = RunRecord()
 
     def set_code(self, code: str) -> None:
         self._rest.code, self.head.title = code, code.lstrip()[:80].partition("\n")[0]
-        self._spare_code = code if len(code) <= SPARE_BYTES else ""
+        self._is_too_much = len(code) > SPARE_BYTES
+        self._spare_code = "" if self._is_too_much else code
         self._flush_soon()
 
     def follow(self, event: Event) -> None:
-        match event:
-            case Printed(text):
-                self._output.append(text)
-            case CallSent(call):
-                self._note(call, len(call.arguments_json))
+        if isinstance(event, Printed):
+            self._output.append(event.text)
+        else:
+            call = event.call
+            self._calls[call.number] = self._spare_calls[call.number] = call
+            if isinstance(event, CallEnded):
+                self.head.fetched_bytes += event.result_bytes
+                self._spare_bytes += event.result_bytes + len(call.arguments_json)
+            else:
                 self.head.unreported |= call.writes
-            case CallEnded(call, result_bytes):
-                self._note(call, len(call.arguments_json) + result_bytes)
-                self.head.fetched_bytes += result_bytes
+                self._spare_bytes += len(call.arguments_json)
+            self._is_too_much |= self._spare_bytes > SPARE_BYTES
         self._flush_soon()
 
     async def finish(self, ending: RunRecord) -> None:
@@ -71,7 +76,7 @@ class Recorder:
             self._timer.cancel()
 
     async def shorten(self) -> None:
-        if not self.failure and (not self.head.chunks or self._unwritten_bytes > SPARE_BYTES):
+        if self._is_too_much and not self.failure:
             await self._flush()
 
     def spare(self) -> bytes:
@@ -86,12 +91,6 @@ class Recorder:
         self._spare_code = self._last_spare.code
         self._spare_calls = {call.number: call for call in self._last_spare.calls} | self._spare_calls
         self._spare_bytes += len(encode(self._last_spare))
-
-    def _note(self, call: CallRecord, size: int) -> None:
-        self._calls[call.number] = self._spare_calls[call.number] = call
-        self._spare_bytes += size
-        self._unwritten_bytes = self._spare_bytes if self._spare_bytes > SPARE_BYTES else 0
-        self.head.calls = max(self.head.calls, call.number + 1)
 
     def _flush_soon(self) -> None:
         if self._timer is None:
@@ -110,7 +109,8 @@ class Recorder:
     async def _write(self) -> None:
         chunk, calls = self._rest, self._calls
         chunk.calls, chunk.output, chunk.output_at = list(calls.values()), "".join(self._output), self._output_at
-        self._rest, self._calls, self._output, self._unwritten_bytes = RunRecord(), {}, [], 0
+        self._rest, self._calls, self._output, self._is_too_much = RunRecord(), {}, [], False
+        self.head.calls = max(self.head.calls, max(calls, default=-1) + 1)
         self.head.chunks += 1
         try:
             await self._store.append(self.head, encode(chunk))

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Protocol
 import msgspec
 
 from codemode_sandbox import Failure, Reply
+from codemode_sandbox.limits import MAX_STRAND_DEPTH
 from mcp_codemode import jsonio
 from mcp_codemode.broker.route import LIST_RESOURCES, READ_RESOURCE, Request, Scope
 from mcp_codemode.budgets import count
 from mcp_codemode.catalog import Catalog, Entry
 from mcp_codemode.errors import BadArguments, CallError, CodemodeError, Refusal
-from mcp_codemode.ledger.order import Strand
 from mcp_codemode.models import Json, Result
 from mcp_codemode.runs.history import UnknownRun
 from mcp_codemode.runs.run import Run
@@ -28,7 +28,8 @@ GRACE_SECONDS = 5
 HURRIED_GRACE_SECONDS = 3
 """The same at a time limit or a stop, when a host is about to give up on the request or to kill the gateway."""
 MAX_LISTED_RUNS = 1000
-MAX_STRAND_DEPTH = 16
+
+_Strand = Annotated[tuple[int, ...], msgspec.Meta(max_length=2 * MAX_STRAND_DEPTH)]
 
 
 class RunControl(Protocol):
@@ -47,14 +48,14 @@ class _Call(msgspec.Struct):
     raw: bool = False
     media: bool = False
     line: int = 0
-    strand: list[tuple[int, int]] = []
+    strand: _Strand = ()
 
 
 class _Resource(msgspec.Struct):
     server: str
     uri: Any = msgspec.UNSET
     line: int = 0
-    strand: list[tuple[int, int]] = []
+    strand: _Strand = ()
 
 
 class _Search(msgspec.Struct):
@@ -185,16 +186,12 @@ def _request(op: str, payload: Json) -> Request | None:
     if op == "call":
         call = msgspec.convert(payload, _Call)
         line = call.line % 2**31
-        return Request(call.server, call.name, call.kwargs, call.args, call.raw, call.media, line, _strand(call.strand))
+        return Request(call.server, call.name, call.kwargs, call.args, call.raw, call.media, line, call.strand)
     if op == "resource":
         read = msgspec.convert(payload, _Resource)
         tool, kwargs = (LIST_RESOURCES, {}) if read.uri is msgspec.UNSET else (READ_RESOURCE, {"uri": read.uri})
-        return Request(read.server, tool, kwargs, line=read.line % 2**31, strand=_strand(read.strand))
+        return Request(read.server, tool, kwargs, line=read.line % 2**31, strand=read.strand)
     return None
-
-
-def _strand(pairs: list[tuple[int, int]]) -> Strand:
-    return tuple(number for pair in pairs[:MAX_STRAND_DEPTH] for number in pair)
 
 
 def _recalled(call: CallRecord, whole: Catalog, visible: Catalog) -> Json:

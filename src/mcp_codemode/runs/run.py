@@ -21,7 +21,7 @@ import anyio
 from codemode_sandbox import Clock, SandboxError
 from mcp_codemode.broker.approval import Approvals
 from mcp_codemode.broker.call_log import CallLog
-from mcp_codemode.broker.events import Event, Follower
+from mcp_codemode.broker.events import Follower, to_all
 from mcp_codemode.broker.route import Scope
 from mcp_codemode.budgets import clip
 from mcp_codemode.catalog import Snapshot
@@ -101,17 +101,18 @@ class Run:
         self._services = services
         self._unresumable = ""
         self._scope: Scope | None = None
+        self._leasing: asyncio.Task[Lease | None] | None = None
         self._is_begun = False
 
         head = Head(version=VERSION, id=self.id, caller=caller.name, digest=plan.holder.digest, started=time.time())
         head.lineage, head.configs = self.lease.lineage if self.lease else self.id, services.configs
         self.recorder = Recorder(services.history.records, head, lambda: clock.elapsed)
         self.recorder.set_code(services.masker.text(plan.code))
-        self._followers: list[Follower] = [self.recorder.follow, self.audience.follow]
+        followers: list[Follower] = [self.recorder.follow, self.audience.follow]
         if services.audit:
-            self._followers.append(partial(services.audit.follow, caller.name, self.id))
-        self.output = Output(services.masker, self._emit)
-        self._calls = CallLog(self._emit, room=services.retention.max_mb * 1e6 / 4)
+            followers.append(partial(services.audit.follow, caller.name, self.id))
+        self.output = Output(services.masker, to_all(followers))
+        self._calls = CallLog(to_all(followers), room=services.retention.max_mb * 1e6 / 4)
         self.reply = Reply(self.id, self._calls.calls)
 
     def start(self, work: Callable[["Run", Scope], Awaitable[None]]) -> None:
@@ -123,8 +124,7 @@ class Run:
     def stop(self, stop: Stop) -> None:
         if not self.stopped and not self.is_ending:
             self.stopped = stop
-            if self.lease:
-                self.lease.detach()
+            self._detach()
             if self._is_begun:
                 self.task.cancel()
 
@@ -144,8 +144,7 @@ class Run:
         if not self.background and self.caller.turns.move_to_background(self.id):
             self.background = True
             self.caller.sessions.occupy(self.plan.holder.session, self.id)
-            if self.lease:
-                self.lease.detach()
+            self._detach()
         return self.background
 
     def reply_so_far(self) -> Reply:
@@ -155,9 +154,11 @@ class Run:
         self._note_store_faults(reply)
         return reply
 
-    def _emit(self, event: Event) -> None:
-        for follow in self._followers:
-            follow(event)
+    def _detach(self) -> None:
+        """Tell other processes that the same code now means this run."""
+        self.plan.holder.detached = self.plan.holder.watched = True
+        if self.lease:
+            self.lease.renew_now()
 
     def _hold(self, lease: Lease) -> None:
         self.lease, lease.backlog = lease, self.recorder
@@ -198,19 +199,22 @@ class Run:
         )
 
     async def _open_ledger(self) -> RunLedger:
-        history = self._services.history
-        if self._log:
-            earlier = await load_earlier(self._log, history.records)
-            replay = Replay(self.plan.resumes, earlier)
-            return RunLedger(self.lease, self._log.runs[-1].first_tick, replay, earlier.occurrences)
-        try:
-            lease, self._log = await history.lineages.begin(self.plan.holder, self.seed)
-        except StoreError as error:
-            logger.warning("Run %s cannot be resumed: %s", self.id, error)
-            self._unresumable = str(error)
-            return RunLedger(None, 0)
-        self._hold(lease)
-        return RunLedger(lease, self._log.runs[-1].first_tick)
+        # A new lineage is begun while the sandbox starts on the script. Only a write waits for it.
+        self._leasing = asyncio.create_task(self._obtain_lease())
+        if self._log is None:
+            return RunLedger(self._leasing)
+        earlier = await load_earlier(self._log, self._services.history.records)
+        replay = Replay(self.plan.resumes, earlier)
+        return RunLedger(self._leasing, self._log.runs[-1].first_tick, replay, earlier.occurrences)
+
+    async def _obtain_lease(self) -> Lease | None:
+        if self.lease is None:
+            try:
+                self._hold(await self._services.history.lineages.begin(self.plan.holder, self.seed))
+            except StoreError as error:
+                logger.warning("Run %s cannot be resumed: %s", self.id, error)
+                self._unresumable = str(error)
+        return self.lease
 
     async def _elicit(self, question: Json) -> Json:
         with self.clock.paused(), anyio.move_on_after(self._services.limits.approval_seconds):
@@ -220,6 +224,8 @@ class Run:
     async def _end(self) -> None:
         reply, head = self.reply, self.recorder.head
         self._complete_reply()
+        if self._leasing:
+            await self._leasing
         await self.caller.shapes.save()
         head.status = self.stopped.status if self.stopped else "ok" if reply.ok else "failed"
         head.seconds, head.reply_bytes = reply.seconds, len(reply.text(self._services.limits.output_chars).encode())
@@ -236,6 +242,10 @@ class Run:
             is_needed_no_more = self.told or head.status == "ok"
             await self.lease.release(watched=watched, drop_spares=is_needed_no_more and not self.recorder.failure)
         self._note_store_faults(reply)
+        # Without these cycles its results are freed at once, and not whenever the collector next runs.
+        self._scope = None
+        if self.lease:
+            self.lease.on_stop = None
 
     def _complete_reply(self) -> None:
         reply, mask = self.reply, self._services.masker.text

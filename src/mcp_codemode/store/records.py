@@ -52,7 +52,7 @@ class HeadV1(Head):
     resumed_by: list[str] = []
 
 
-class CallRecord(msgspec.Struct, omit_defaults=True):
+class CallRecord(msgspec.Struct, omit_defaults=True, gc=False):
     """One call of a run."""
 
     number: int
