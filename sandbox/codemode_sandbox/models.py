@@ -31,15 +31,16 @@ class Reply:
 class Job:
     """One script, and all that it may reach.
 
-    `host` gets each request's operation and its untrusted payload. A future that it returns is cancelled only when
-    the script cancels that call; those still outstanding when the run ends are left for the host to settle.
+    `host` gets each request's operation, its untrusted payload, and a way to deliver the reply, if not as the result
+    of the future that it returns. That future is cancelled only when the script cancels the call; those still outstanding when
+    the run ends are left for the host to settle.
     `on_wait` is told whenever the script blocks with no reply ready: the requests outstanding, and the seconds to
     its next timer. In a `resumed` job it may answer with seconds by which the script's clock jumps ahead, and each
     call names its strand. `on_print` gets the output as it comes, so that it survives a cancellation.
     """
 
     code: str
-    host: Callable[[str, dict[str, Any]], Reply | asyncio.Future[Reply]]
+    host: Callable[[str, dict[str, Any], Callable[[Reply], None]], Reply | asyncio.Future[Reply | None]]
     clock: Clock
     max_calls: int = 5000
     seed: int = 0

@@ -7,6 +7,8 @@ import logging
 import math
 import time
 from collections import deque
+from collections.abc import Callable
+from typing import Any
 
 from codemode_sandbox import limits, untrusted, wire
 from codemode_sandbox.limits import MB
@@ -44,7 +46,7 @@ class Run:
         self._memory_mb = memory_mb
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
-        self._outstanding: dict[int, tuple[asyncio.Future[Reply], int]] = {}
+        self._outstanding: dict[int, tuple[asyncio.Future[Reply | None], int, Callable[[Any], None]]] = {}
         self._replies: deque[tuple[int, Reply]] = deque()
         self._calls = self._lookups = 0
         self._outstanding_bytes = self._reply_bytes = self._output_bytes = self._media_bytes = 0
@@ -168,15 +170,16 @@ class Run:
             message = f"The arguments of calls in flight passed the limit of {limits.MAX_OUTSTANDING_BYTES // MB} MB."
             raise _Stop("memory", message, "Make fewer large calls at once.")
         try:
-            reply = self._job.host(name, payload)
+            reply = self._job.host(name, payload, functools.partial(self._deliver, number))
         except Exception as error:
             reply = self._unanswered(error)
         if isinstance(reply, Reply):
             self._queue(number, reply)
             return
-        self._outstanding[number] = reply, weight
+        on_done = functools.partial(self._on_reply, number)
+        self._outstanding[number] = reply, weight, on_done
         self._outstanding_bytes += weight
-        reply.add_done_callback(functools.partial(self._on_reply, number))
+        reply.add_done_callback(on_done)
 
     def _site(self, data: bytes) -> tuple[tuple[int, str], ...]:
         line, lines = untrusted.payload(data)[0].get("line"), self._job.code.split("\n")
@@ -184,13 +187,16 @@ class Run:
             return ()
         return ((line, lines[line - 1].strip()[: limits.MAX_SOURCE_CHARS]),)
 
-    def _let_go(self, number: int) -> asyncio.Future[Reply] | None:
-        future, weight = self._outstanding.pop(number, (None, 0))
+    def _let_go(self, number: int) -> asyncio.Future[Reply | None] | None:
+        if number not in self._outstanding:
+            return None
+        future, weight, on_done = self._outstanding.pop(number)
+        future.remove_done_callback(on_done)  # It would cost a turn of the loop.
         self._outstanding_bytes -= weight
         return future
 
-    def _on_reply(self, number: int, future: asyncio.Future[Reply]) -> None:
-        if not self._let_go(number):
+    def _on_reply(self, number: int, future: asyncio.Future[Reply | None]) -> None:
+        if number not in self._outstanding:
             return
         try:
             reply = future.result()
@@ -198,6 +204,11 @@ class Run:
             reply = _refusal("The call was cancelled by the gateway.")
         except Exception as error:
             reply = self._unanswered(error)
+        self._deliver(number, reply or _refusal("The gateway gave no reply."))
+
+    def _deliver(self, number: int, reply: Reply) -> None:
+        if not self._let_go(number):
+            return
         try:
             self._queue(number, reply)
         except _Stop as stop:
@@ -233,7 +244,8 @@ class Run:
         if self._replies or self._expired or (patience is not None and patience <= 0):
             self._answer()
             return
-        if self._job.on_wait and (skipped := self._job.on_wait(len(self._outstanding), patience)):
+        skipped = self._job.on_wait(len(self._outstanding), patience) if self._job.on_wait else None
+        if skipped and self._job.resumed:
             self.blocked_since = None
             self._worker.send(wire.ANSWER, [wire.SKIP, repr(skipped).encode()])
             return

@@ -37,7 +37,7 @@ class Host:
     def calls(self):
         return [(payload["name"], payload["kwargs"]) for op, payload in self.requests if op == "call"]
 
-    def __call__(self, op, payload):
+    def __call__(self, op, payload, _deliver):
         self.requests.append((op, payload))
         if op != "call":
             return reply(LOOKUPS[op])

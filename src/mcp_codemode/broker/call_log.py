@@ -34,13 +34,13 @@ class CallLog:
 
     def end(self, call: CallRecord, outcome: Outcome, result: Result | None = None, error: str = "") -> None:
         call.outcome, call.error = outcome, error
-        call.seconds = max(0, time.time() - (call.started or 0))
+        call.seconds = time.time() - (call.started or 0)
         if result and self._takes(len(result.value) + len(result.blocks or b""), MAX_KEPT_BYTES):
             call.kept = replace(result, wire=None) if result.wire else result
         self._emit(CallEnded(call, len(result.value) if result else 0))
 
     def _takes(self, size: int, limit: int) -> bool:
-        if size > max(min(limit, self._room), ALWAYS_KEPT_BYTES):
+        if size > ALWAYS_KEPT_BYTES and size > min(limit, self._room):
             return False
         self._room -= size
         return True

@@ -25,9 +25,14 @@ class Rules:
         self.read_only = any(policy.read_only for policy in self._policies)
         self._source = self._view = Catalog()
         self._sections: dict[Section, Section] = {}
+        self._last_entry: Entry | None = None
+        self._last_verdict: Verdict = "deny"
 
     def verdict(self, entry: Entry) -> Verdict:
-        return max((_verdict(policy, entry) for policy in self._policies), key=_STRICTNESS.index)
+        if entry is not self._last_entry:  # A loop asks about one tool again and again.
+            self._last_entry = entry
+            self._last_verdict = max((_verdict(policy, entry) for policy in self._policies), key=_STRICTNESS.index)
+        return self._last_verdict
 
     def view(self, catalog: Catalog) -> Catalog:
         """The catalog without what is denied. A server with nothing allowed is left out too."""

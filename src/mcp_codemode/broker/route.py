@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ logger = logging.getLogger(__name__)
 CONNECT_SECONDS = 30
 """How long a call waits for a server that has never listed its tools."""
 
+_MASK_BYTES = MASK.encode()
 _URI = {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]}
 READ_RESOURCE = Tool("read_resource", "", lambda: Schemas(_URI))
 LIST_RESOURCES = Tool("list_resources", "", lambda: Schemas({"type": "object"}))
@@ -90,12 +92,17 @@ class Broker:
         self._masker = masker
         self._slots = {name: asyncio.Semaphore(s.max_concurrency) for name, s in upstreams.servers.items()}
 
-    async def call(self, scope: Scope, request: Request) -> Result:
-        """Raises `CallError`, with secrets masked, when there is no result."""
+    async def call(self, scope: Scope, request: Request, hand_over: Callable[[Result], None] | None = None) -> Result:
+        """Raises `CallError`, with secrets masked, when there is no result.
+
+        `hand_over` gets the result first, so that a script works on while the call is recorded and learned from.
+        """
         name = request.name if isinstance(request.name, str) else request.name.name
         progress = _Progress(f"{request.server}.{name}"[:300], time.time())
         try:
-            result = await self._route(scope, request, progress)
+            entry, result = await self._route(scope, request, progress)
+            if hand_over:
+                hand_over(result)
         except asyncio.CancelledError:
             if progress.sent:
                 self._fail(scope, request, progress, CallError("Cancelled before it answered.", "unknown"))
@@ -108,7 +115,8 @@ class Broker:
             logger.exception("The call to %s broke", progress.tool)
             broken = CallError(f"Gateway error: {error!r}", "unknown" if progress.sent else "failed")
             raise self._fail(scope, request, progress, broken) from None
-        self._end(scope, request, progress, "ok", result)
+        if not self._end(scope, request, progress, "ok", result).replayed:
+            scope.learn(entry, result)
         return result
 
     def _fail(self, scope: Scope, request: Request, progress: _Progress, error: CallError) -> CallError:
@@ -143,7 +151,7 @@ class Broker:
             scope.ledger.settle(progress.passage)
         return record
 
-    async def _route(self, scope: Scope, request: Request, progress: _Progress) -> Result:
+    async def _route(self, scope: Scope, request: Request, progress: _Progress) -> tuple[Entry, Result]:
         entry = await self._resolve(scope, request)
         progress.tool = entry.key
         # Policy is heard before the schema, whose complaints would describe a tool that the caller may not see.
@@ -157,7 +165,7 @@ class Broker:
         passage = progress.passage = Passage(record, entry.server, entry.repeatable, request.strand)
         progress.decision = "allowed"
         if replayed := await scope.ledger.answer(passage):
-            return self._masker.result(replayed)
+            return entry, self._masker.result(replayed)
 
         if verdict != "allow":
             progress.decision = "unapproved"
@@ -167,9 +175,7 @@ class Broker:
         record.decision = progress.decision
 
         progress.call = Call(entry.tool, arguments, scope.peer, request.raw, entry.repeatable)
-        result = self._masker.result(await self._send(scope, entry, passage, progress.call, request.seconds))
-        scope.learn(entry, result)
-        return result
+        return entry, self._masker.result(await self._send(scope, entry, passage, progress.call, request.seconds))
 
     async def _send(self, scope: Scope, entry: Entry, passage: Passage, call: Call, seconds: float | None) -> Result:
         server = self._upstreams.servers[entry.server]
@@ -223,7 +229,7 @@ class Broker:
         if problems := problems or violations(entry, _plain(arguments) if request.has_media else arguments):
             raise BadArguments(f"Bad arguments, not sent: {'; '.join(problems[:10])}.")
         arguments_json = jsonio.dumps(arguments, sort_keys=True)
-        if any(MASK.encode() in data for data in (arguments_json, *binaries)):
+        if _MASK_BYTES in arguments_json or (binaries and any(_MASK_BYTES in data for data in binaries)):
             raise CallError(
                 f"Not sent: the arguments hold {MASK}, which stands in for a secret and would overwrite it. "
                 "Send only the parts that need to change."
@@ -232,7 +238,7 @@ class Broker:
 
     async def _dispatch(self, entry: Entry, call: Call, seconds: float | None, clock: Clock) -> Result:
         upstream = self._upstreams.members[entry.server]
-        call.deadline = asyncio.get_running_loop().time() + min(seconds or clock.remaining, clock.remaining)
+        call.deadline = asyncio.get_running_loop().time() + min(seconds or math.inf, clock.remaining)
         if call.tool is READ_RESOURCE:
             work = upstream.read_resource(call.arguments["uri"])
         elif call.tool is LIST_RESOURCES:

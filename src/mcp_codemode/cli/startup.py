@@ -18,5 +18,5 @@ def quick_imports() -> Iterator[None]:
     finally:
         del BaseModel.model_config["defer_build"]
         gc.freeze()
-        gc.set_threshold(20_000)  # A large catalog is millions of objects, and none of them garbage either.
+        gc.set_threshold(50_000)  # A large catalog or gather is very many objects, and none of them garbage either.
         gc.enable()

@@ -39,8 +39,11 @@ _TAKEN = "another run has resumed this one"
 class Backlog(Protocol):
     """What a run's record does not have yet. A spare copy travels with the claims, so that a kill loses no result."""
 
+    is_too_long: bool
+    """For a spare copy."""
+
     async def shorten(self) -> None:
-        """Write it to the record, if it is too much for a spare copy."""
+        """Write it to the record."""
 
     def spare(self) -> bytes:
         """A chunk with what is new since the last one."""
@@ -54,11 +57,11 @@ class Patience:
     def __init__(self) -> None:
         self._failing_since: float | None = None
 
-    async def __call__(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def __call__(self, attempt: Callable[..., Awaitable[T]], *arguments: object) -> T:
         while True:
             started = time.monotonic()
             try:
-                result = await attempt()
+                result = await attempt(*arguments)
             except StoreError:
                 self._failing_since = self._failing_since or started
                 if time.monotonic() - self._failing_since >= PATIENCE_SECONDS:
@@ -94,14 +97,15 @@ class Lease:
 
     async def claim(self, claim: Claim, *, in_company: bool) -> None:
         """Raises `StoreError`, and then the write must not be sent."""
-        if self.backlog:
+        if self.backlog and self.backlog.is_too_long:
             await self.backlog.shorten()
         self._unsaved[claim.sent] = claim
         if not self._acknowledged:
             self.holder.watched = self._must_renew = True
         if in_company:
             await asyncio.sleep(0)  # The other writes of a gather join in, and share one commit.
-        await self._patiently(lambda: self.commit(needed=claim))
+        if claim.sent in self._unsaved or self._lock.locked():
+            await self._patiently(self.commit, claim)
         if self.over.done():
             raise StoreError(self.forfeit or "the run has ended")
 

@@ -75,7 +75,7 @@ class RunLedger:
 
     def on_wait(self, outstanding: int, next_timer: float | None) -> float:
         """Hear that the script is blocked, and say how much of its sleep to skip."""
-        if self._lease and not outstanding:
+        if not outstanding and self._lease:
             self._lease.save_outcomes()
         return self.replay.on_wait(outstanding, next_timer) if self.replay else 0
 

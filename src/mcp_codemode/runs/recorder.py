@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 0.02
 """How long an event may wait for company. By then a large result is with the script, which works meanwhile."""
+MAX_PUT_OFF = 10
+"""How many times in a row that wait is repeated while claims keep carrying the calls to the ledger."""
 RETRY_SECONDS = 5
 SPARE_BYTES = 64_000
 """The most that travels with one commit of claims. More than that goes to the record first."""
@@ -43,13 +45,15 @@ class Recorder:
         self._spare_code = ""
         self._spare_calls: dict[int, CallRecord] = {}
         self._spare_bytes = 0
-        self._is_too_much = False
+        self.is_too_long = False
         self._last_spare = RunRecord()
+        self._was_spared = False
+        self._put_off = 0
 
     def set_code(self, code: str) -> None:
         self._rest.code, self.head.title = code, code.lstrip()[:80].partition("\n")[0]
-        self._is_too_much = len(code) > SPARE_BYTES
-        self._spare_code = "" if self._is_too_much else code
+        self.is_too_long = len(code) > SPARE_BYTES
+        self._spare_code = "" if self.is_too_long else code
         self._flush_soon()
 
     def follow(self, event: Event) -> None:
@@ -64,8 +68,9 @@ class Recorder:
             else:
                 self.head.unreported |= call.writes
                 self._spare_bytes += len(call.arguments_json)
-            self._is_too_much |= self._spare_bytes > SPARE_BYTES
-        self._flush_soon()
+            self.is_too_long |= self._spare_bytes > SPARE_BYTES
+        if self._timer is None:
+            self._flush_soon()
 
     async def finish(self, ending: RunRecord) -> None:
         """Write what is left, with the head as it now stands."""
@@ -76,7 +81,7 @@ class Recorder:
             self._timer.cancel()
 
     async def shorten(self) -> None:
-        if self._is_too_much and not self.failure:
+        if not self.failure:
             await self._flush()
 
     def spare(self) -> bytes:
@@ -85,6 +90,7 @@ class Recorder:
             calls = [_small(call) for call in calls if call.writes]
         self._last_spare = RunRecord(code=self._spare_code, calls=calls)
         self._spare_code, self._spare_calls, self._spare_bytes = "", {}, 0
+        self._was_spared = True
         return encode(self._last_spare)
 
     def spare_was_lost(self) -> None:
@@ -98,7 +104,13 @@ class Recorder:
             self._timer = asyncio.get_running_loop().call_later(seconds, self._start_flush)
 
     def _start_flush(self) -> None:
-        self._timer, self._late_flush = None, asyncio.create_task(self._flush())
+        self._timer = None
+        was_spared, self._was_spared = self._was_spared, False
+        if was_spared and self.head.chunks and self._put_off < MAX_PUT_OFF:
+            self._put_off += 1
+            self._flush_soon()
+        else:
+            self._put_off, self._late_flush = 0, asyncio.create_task(self._flush())
 
     async def _flush(self) -> None:
         async with self._lock:
@@ -109,7 +121,7 @@ class Recorder:
     async def _write(self) -> None:
         chunk, calls = self._rest, self._calls
         chunk.calls, chunk.output, chunk.output_at = list(calls.values()), "".join(self._output), self._output_at
-        self._rest, self._calls, self._output, self._is_too_much = RunRecord(), {}, [], False
+        self._rest, self._calls, self._output, self.is_too_long = RunRecord(), {}, [], False
         self.head.calls = max(self.head.calls, max(calls, default=-1) + 1)
         self.head.chunks += 1
         try:

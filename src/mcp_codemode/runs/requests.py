@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, Protocol
 
 import msgspec
@@ -83,19 +83,23 @@ class ScriptHost:
         self._discovery = discovery
         self._control = control
         self._run = run
-        self._tasks: set[asyncio.Task[Reply]] = set()
+        self._tasks: set[asyncio.Task[Reply | None]] = set()
         self._unread_media = 0
         self._bad_calls: dict[str, str] = {}
         self._notes: list[str] = []
 
-    def __call__(self, op: str, payload: Json) -> Reply | asyncio.Future[Reply]:
+    def __call__(
+        self, op: str, payload: Json, deliver: Callable[[Reply], None]
+    ) -> Reply | asyncio.Future[Reply | None]:
         try:
             request = _request(op, payload)
         except msgspec.ValidationError as error:
             return _error(f"Bad {op}: {error}")
-        task = asyncio.get_running_loop().create_task(self._call(request) if request else self._look_up(op, payload))
+        work = self._call(request, deliver) if request else self._look_up(op, payload)
+        task = asyncio.get_running_loop().create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        if request is None:
+            task.add_done_callback(self._tasks.discard)
         return task
 
     @property
@@ -126,17 +130,21 @@ class ScriptHost:
         if self._tasks:
             await asyncio.wait(self._tasks)
 
-    async def _call(self, request: Request) -> Reply:
+    async def _call(self, request: Request, deliver: Callable[[Reply], None]) -> Reply | None:
+        def hand_over(result: Result) -> None:
+            if not request.raw:
+                self._unread_media += result.unread_media
+            deliver(Reply(_raw(result) if request.raw else result.value, media=result.has_media))
+
         try:
-            result = await self._broker.call(self._scope, request)
+            await self._broker.call(self._scope, request, hand_over)
         except CallError as error:
             if isinstance(error, BadArguments):
                 self._bad_calls[str(error)] = error.tool
             return _error(str(error), tool=error.tool, status=error.status, body=error.body)
-        if request.raw:
-            return Reply(_raw(result), media=result.has_media)
-        self._unread_media += result.unread_media
-        return Reply(result.value, media=result.has_media)
+        finally:
+            self._tasks.discard(asyncio.current_task())  # A callback would cost every call a turn of the loop.
+        return None
 
     async def _look_up(self, op: str, payload: Json) -> Reply:
         try:

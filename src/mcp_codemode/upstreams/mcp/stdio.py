@@ -27,6 +27,20 @@ _SETTLE_SECONDS = 0.2
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
+class _DirectReader(asyncio.Protocol):
+    """Takes a child's output as it is read. asyncio would pass it on a turn of the loop later, in every call."""
+
+    def __init__(self, link: "StdioLink", pipe: asyncio.BaseTransport) -> None:
+        self._link = link
+        self._usual = pipe.get_protocol()
+
+    def data_received(self, data: bytes) -> None:
+        self._link.pipe_data_received(1, data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._usual.connection_lost(exc)
+
+
 class StdioLink(asyncio.SubprocessProtocol):
     def __init__(self, channel: Channel):
         self._channel = channel
@@ -59,6 +73,8 @@ class StdioLink(asyncio.SubprocessProtocol):
             except (OSError, ValueError) as error:
                 raise UpstreamError(f"the command {server.command!r} could not start: {error}") from None
             stack.callback(self._process.close)
+            if (stdout := self._process.get_pipe_transport(1)) and not stdout.is_closing():
+                stdout.set_protocol(_DirectReader(self, stdout))
             self.tree = Tree(self._process.get_pid())
             stack.push_async_callback(self.tree.stop, self._exited)
             if sys.platform == "win32":
