@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from tests.lab import Lab
+from tests.redis_server import RedisServer
 from tests.support import CACHE
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -82,3 +83,15 @@ async def gateway(shared_lab):
 def activated(monkeypatch):
     """The example configs name their programs as a user with the virtual environment activated would."""
     monkeypatch.setenv("PATH", os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]))
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with RedisServer(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store(request):
+    """The settings for each kind of store."""
+    return {"store": request.getfixturevalue("redis_server").url} if request.param == "redis" else {}

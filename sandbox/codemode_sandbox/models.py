@@ -31,8 +31,8 @@ class Reply:
 class Job:
     """One script, and all that it may reach.
 
-    `host` gets each request's operation, its untrusted payload, and a way to deliver the reply, if not as the result
-    of the future that it returns. That future is cancelled only when the script cancels the call; those still outstanding when
+    `host` gets each request's operation, its untrusted payload, and a way to deliver the reply sooner than the future
+    that it returns would. That future is cancelled only when the script cancels the call; those still outstanding when
     the run ends are left for the host to settle.
     `on_wait` is told whenever the script blocks with no reply ready: the requests outstanding, and the seconds to
     its next timer. In a `resumed` job it may answer with seconds by which the script's clock jumps ahead, and each

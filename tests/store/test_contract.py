@@ -6,21 +6,17 @@ import pytest
 
 from mcp_codemode.config.models import Records, Settings
 from mcp_codemode.store import open_store
+from mcp_codemode.store.base import PAGE_HEADS
 from mcp_codemode.store.records import Head
 
 
-@pytest.fixture(params=["sqlite", "redis"])
-def url(request):
-    return request.getfixturevalue("redis_server").url if request.param == "redis" else None
-
-
 @pytest.fixture
-async def stores(url):
+async def stores(store):
     """Two handles on one store, as two gateways have."""
-    opened = [open_store(Settings(store=url, records=Records(days=1, max_mb=1))) for _ in range(2)]
+    opened = [open_store(Settings(**store, records=Records(days=1, max_mb=1))) for _ in range(2)]
     yield opened
-    for store in opened:
-        await store.close()
+    for handle in opened:
+        await handle.close()
 
 
 def head(run_id, **fields):
@@ -71,3 +67,10 @@ async def test_past_the_size_bound_the_oldest_finished_runs_go(stores):
     kept = [run.id for run in await store.heads(100)]
     assert 4 <= len(kept) <= 11
     assert kept == [*(f"r{29 - n}" for n in range(len(kept) - 1)), "live"]
+
+
+async def test_one_callers_runs_are_found_behind_many_of_anothers(stores):
+    await stores[0].append(head("mine"), b"")
+    for number in range(PAGE_HEADS + 1):
+        await stores[0].append(head(f"r{number}", caller="you"), b"")
+    assert [run.id for run in await stores[1].heads(10, "me")] == ["mine"]

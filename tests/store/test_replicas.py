@@ -13,7 +13,6 @@ async def test_scripts_run_while_redis_is_down_and_say_so(lab, redis_server):
     async with lab.gateway(store=redis_server.url) as gateway:
         assert "not recorded" not in (await gateway.execute("tools.lab.write(1)")).text
         redis_server.kill()
-        redis_server.wait()
         result = await gateway.execute("tools.lab.write(2)", session="s")
     assert result.value == {"stored": 2}
     assert "not recorded" in result.text
