@@ -28,6 +28,10 @@ class RedisServer:
                 time.sleep(0.01)
         raise TimeoutError("Redis did not start")
 
+    def shut_down(self):
+        self._process.terminate()
+        self._process.wait()
+
     def kill(self):
         self._process.kill()
         self._process.wait()
