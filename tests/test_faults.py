@@ -230,20 +230,20 @@ async def recorded_writes(client, replies):
             if ok:
                 assert {outcome for *_, outcome in calls} == {"ok"}, text
             else:
-                assert ledger_of(text) == Counter((tool, outcome) for tool, _, outcome in calls), text
+                assert listed_calls(text) == Counter((tool, outcome) for tool, _, outcome in calls), text
             for tool, item, outcome in calls:
                 if tool.endswith(".write"):
                     outcomes[item].add(outcome)
     return outcomes
 
 
-def ledger_of(text):
+def listed_calls(text):
     headings = {"Completed": "ok", "Failed": "failed", "Outcome unknown": "unknown"}
-    return {
-        (tool, headings[heading]): int(count)
-        for heading, line in re.findall(rf"^({'|'.join(headings)}): (.*)", text, re.MULTILINE)
-        for tool, count in re.findall(r"(\w+\.\w+) x(\d+)", line)
-    }
+    counts = Counter()
+    for heading, line in re.findall(rf"^({'|'.join(headings)}): (.*)", text, re.MULTILINE):
+        for tool, count in re.findall(r"(\w+\.\w+) x(\d+)", line):
+            counts[tool, headings[heading]] += int(count)
+    return counts
 
 
 @pytest.mark.slow

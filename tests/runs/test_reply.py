@@ -1,5 +1,6 @@
 import base64
 import math
+import re
 
 import anyio
 import pytest
@@ -199,3 +200,18 @@ async def test_a_tool_added_by_a_call_is_there_for_the_next_run(gateway):
         "sprout",
         {"a": 1},
     ]
+
+
+async def test_each_cause_has_its_own_count(lab):
+    code = "await asyncio.gather(tools.lab.fail(message='HTTP 404'), *(tools.lab.fail(seconds=9) for _ in range(299)))"
+    async with lab.gateway({"lab": lab.server(maxConcurrency=1)}) as gateway:
+        text = (await gateway.execute(code)).text
+    assert re.search(r"Failed: lab.fail x29\d [^;]+\(Not sent: cancelled.\); lab.fail x1 [^;]+\(HTTP 404\)\n", text)
+
+
+async def test_causes_and_tools_that_do_not_fit_are_counted(gateway):
+    failures = "for n in range(9):\n    try: tools.lab.fail(message=f'no row {n}')\n    except ToolError: pass\n1 / 0"
+    assert "; lab.fail x5 (5 other causes)\n" in (await gateway.execute(failures)).text
+    tools = "for n in range(300):\n    try: call_tool('lab', f'tool_{n}')\n    except ToolError: pass\n1 / 0"
+    text = (await gateway.execute(tools)).text
+    assert text.count(" x1;") + int(re.search(r"(\d+) more calls not listed", text)[1]) == 300

@@ -46,3 +46,14 @@ async def test_sessions_are_bounded_and_expire(lab, monkeypatch):
         await asyncio.sleep(0.001)  # Timers fire in order, so the session's has by now.
         assert "most recently used" in (await gateway.execute("x", session="a")).text
         assert "was idle" in (await gateway.execute("x", session="c")).text
+
+
+async def test_a_new_session_that_comes_to_nothing_costs_no_other(lab, monkeypatch):
+    monkeypatch.setattr(sessions, "MAX_SESSIONS", 2)
+    async with lab.gateway({}) as gateway:
+        for name in "ab":
+            await gateway.execute("x = 1", session=name)
+        for name, code in enumerate(["x = (", "print(x)", "1 + 1", "y = 1\nprnit(y)"]):
+            newcomer = await gateway.execute(code, session=f"new {name}")
+        assert "session 'new 3' was not kept" in newcomer.text
+        assert [(await gateway.execute("x", session=name)).value for name in "ab"] == [1, 1]

@@ -12,7 +12,7 @@ from mcp_codemode.models import Result
 from mcp_codemode.shapes import inference
 from mcp_codemode.shapes.learning import Shapes
 from mcp_codemode.store.sqlite import SqliteStore
-from tests.lab import cli
+from tests.lab import Lab, cli
 from tests.script.checking import catalog_of, tool
 from tests.support import program
 
@@ -242,3 +242,16 @@ async def test_one_call_shows_a_tools_real_fields_in_the_next_process_too(lab):
     texts.append(cli("run", "--config", lab.config(servers), "-c", code).stdout)
     for text in texts:
         assert "observed" in text and "name: str" in text and "is_dst: bool" in text
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["one state folder", "one Redis"])
+async def test_two_configs_servers_of_one_name_are_learned_apart(tmp_path, request, shared):
+    settings = {"store": request.getfixturevalue("redis_server").url} if shared else {}
+    labs = {field: Lab(tmp_path / field) for field in ("apples", "pears")}
+    for field, lab in labs.items():
+        lab.folder.mkdir()
+        async with lab.gateway({"db": lab.server()}, **settings) as gateway:
+            await gateway.execute(f"tools.db.echo({field}=1)")
+    async with labs["pears"].gateway({"db": labs["pears"].server()}, **settings) as gateway:
+        text = (await gateway.execute("describe_tool('db.echo')")).text
+    assert "pears" in text and "apples" not in text

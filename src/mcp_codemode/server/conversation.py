@@ -29,6 +29,7 @@ Work = Callable[["Conversation"], Coroutine[None, None, types.CallToolResult]]
 
 HEARTBEAT_SECONDS = 3
 """Some hosts give up on a request that has been silent for long."""
+MESSAGE_CHARS = 500
 PRINT_SECONDS = 0.25
 """The least time between two printed lines that are sent as progress. A short script's only travel in its reply."""
 
@@ -41,7 +42,7 @@ class Conversation:
         self._wake = asyncio.Event()
         self._updates: deque[tuple[float, float | None, str | None]] = deque(maxlen=20)
         self._progress = -1.0
-        self._latest_line = ""
+        self._latest_line = self._open_line = ""
         self._line_timer: asyncio.TimerHandle | None = None
         self._questions: dict[str, tuple[types.InputRequest, asyncio.Future[Any]]] = {}
         capabilities = context.session.client_capabilities
@@ -86,6 +87,8 @@ class Conversation:
         self._wake.set()
 
     def _note_printed(self, text: str) -> None:
+        text = self._open_line + text
+        self._open_line = text.rpartition("\n")[2][:MESSAGE_CHARS]
         if line := text.rstrip().rpartition("\n")[2]:
             self._latest_line = line
             self._line_timer = self._line_timer or asyncio.get_running_loop().call_later(PRINT_SECONDS, self._send_line)
@@ -149,7 +152,7 @@ class Conversation:
         if not progress > self._progress:
             progress, total = self._progress + 0.001, None
         self._progress = progress
-        await self.context.session.report_progress(progress, total, message and self._mask(message)[:500])
+        await self.context.session.report_progress(progress, total, message and self._mask(message)[:MESSAGE_CHARS])
 
 
 class Conversations:
