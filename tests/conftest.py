@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from codemode_sandbox import Sandbox
 from tests.lab import Lab
 from tests.redis_server import RedisServer
 from tests.support import CACHE
@@ -95,3 +96,10 @@ def redis_server(tmp_path):
 def store(request):
     """The settings for each kind of store."""
     return {"store": request.getfixturevalue("redis_server").url} if request.param == "redis" else {}
+
+
+@pytest.fixture(scope="module")
+async def compiled():
+    """For tests with short time limits, which a first compile would outlast."""
+    async with Sandbox(CACHE) as sandbox:
+        await sandbox.ready()

@@ -47,7 +47,7 @@ class Masker:
         return self._text(jsonio.clean(text))
 
     def unfinished(self, text: str) -> int:
-        """How many characters at the end of a masked text could still become a secret, if more follows."""
+        """How many characters at the end of a text could still become a secret, if more follows."""
         self._refresh()
         longest = 0
         for form in self._forms:

@@ -187,3 +187,74 @@ async def test_edits_that_do_not_apply_leave_the_run_to_be_resumed(world, gatewa
     refused = await gateway.execute(edit("nowhere", "x"), resume=failed.run_id)
     assert (await gateway.execute(edit("boom", "1"), resume=refused.run_id)).value == 1
     assert world.written() == ["a"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "await asyncio.gather(s.put(key='k', value='pending'), s.put(key='k', value='done'), return_exceptions=True)",
+        "task = asyncio.create_task(s.put(key='k', value='pending', seconds=0.3))\n"
+        "await asyncio.wait([task], timeout=0.1)\nawait s.put(key='k', value='done')\n"
+        "await asyncio.gather(task, return_exceptions=True)",
+    ],
+    ids=["gathered", "not waited for"],
+)
+async def test_a_later_value_follows_an_earlier_one_that_is_still_on_its_way(world, gateway, code):
+    world.plan("lose", "pending")
+    assert (await fail_then(gateway, code)).ok
+    assert world.values("k") == ["pending", "done", "pending", "done"]
+
+
+async def test_a_task_that_lives_throughout_does_not_hide_the_order_of_the_others(gateway):
+    ticker = "ticker = asyncio.create_task(asyncio.sleep(99))\n"
+    read, put = "got = await asyncio.gather(s.get('k'))\n", "await asyncio.gather(s.put(key='k', value='new'))\n"
+    resumed = await fail_then(gateway, ticker + read + put, f"{ticker}{put}{read}ticker.cancel()\ngot[0]['value']")
+    assert resumed.value == "new"
+
+
+CREATE = (
+    "async def create(n):\n    try:\n        await s.get(n)\n    except ToolError:\n        await s.w(f'new {n}')\n"
+)
+
+
+async def test_a_script_that_creates_what_is_missing_takes_the_same_path_again(world, gateway):
+    world.plan("refuse", *range(6))
+    resumed = await fail_then(
+        gateway, f"{CREATE}for n in range(3): await create(n)", f"{CREATE}for n in range(6): await create(n)"
+    )
+    assert resumed.ok, resumed.text
+    assert world.written() == [f"new {n}" for n in range(6)]
+
+
+async def test_so_do_racing_tasks_when_they_go_on_after_a_time_limit(world):
+    world.plan("refuse", *range(12))
+    code = f"{CREATE}for n in (0, 4, 8):\n    await asyncio.gather(*map(create, range(n, n + 4)))\n"
+    code += "    await asyncio.sleep(0.7)"
+    async with world.gateway(limits={"runSeconds": 1}) as gateway:
+        result = await gateway.execute(code)
+        while "runSeconds" in result.text:
+            result = await gateway.execute("", resume=result.run_id)
+    assert result.ok, result.text
+    assert sorted(world.written()) == sorted(f"new {n}" for n in range(12))
+
+
+async def test_a_read_that_failed_and_led_to_no_write_is_made_again(world, gateway):
+    world.plan("refuse", 1)
+    code = "for n in range(3):\n    try:\n        s.get(n)\n    except ToolError:\n        continue\n"
+    code += "    s.bump(n) if n == 1 else s.w(n)"
+    assert (await fail_then(gateway, code)).ok
+    assert world.values(1) == [1]
+
+
+async def test_rows_that_always_fail_do_not_keep_a_paced_script_from_its_end(world):
+    code = "import time\nfor n in range(25):\n    try:\n        s.w(n)\n    except ToolError:\n        pass\n"
+    code += "    time.sleep(0.1)"
+    async with world.gateway(limits={"runSeconds": 1}) as gateway:
+        resume = ""
+        for _ in range(15):
+            world.plan("refuse", *range(20))
+            result = await gateway.execute(code, resume=resume)
+            if result.ok:
+                break
+            resume = result.run_id
+    assert world.written() == list(range(20, 25))

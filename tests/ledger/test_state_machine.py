@@ -212,7 +212,7 @@ class Lineage(RuleBasedStateMachine):
             self.rig.counts["final states checked"] += 1
             final = (old + new)[-1]
             if not new:
-                assert final == wanted or "still in effect" in outcome.text, (outcome.text, self.log)
+                assert final == wanted or "an earlier run also wrote" in outcome.text, (outcome.text, self.log)
                 continue
             assert final == wanted, (outcome.text, self.log)
             # A value that had been overwritten is put back only by a script that also has what overwrote it.
@@ -326,7 +326,7 @@ def test_the_invariants_hold_through_resumes_kills_and_store_faults(world, store
         faults = store_faults.SqliteFaults(state_dir)
     rig = Rig(world, [RemoteGateway(config) for _ in range(2)], faults)
     options = settings(
-        max_examples=STEPS // STEPS_PER_LINEAGE,
+        max_examples=min(100, STEPS // STEPS_PER_LINEAGE + 1),
         stateful_step_count=STEPS_PER_LINEAGE,
         derandomize=False,
         phases=[Phase.generate],

@@ -8,10 +8,15 @@ import mcp_types as types
 import pytest
 
 from mcp_codemode import load_config
+from mcp_codemode.runs.output import Output
+from mcp_codemode.secrets import MASK, Masker
+from mcp_codemode.store import database
 from tests.lab import COMMAND, ERAS, body, cli, execute, http_client, http_gateway, run_id, stdio_client
-from tests.ledger.world import World, last_line
+from tests.ledger.world import World, last_line, locked
 from tests.server.test_adapter import connect
 from tests.support import until
+
+pytestmark = pytest.mark.usefixtures("compiled")
 
 LIMITS = {"runSeconds": 0.5, "jobSeconds": 120}
 JOB = "print('one')\ns.w('a')\ns.get('gate')\nprint('two')\ns.w('b')\ns.get('second')\n'done'"
@@ -34,23 +39,29 @@ async def start(gateway, world, code=JOB, **arguments):
 
 
 async def to_the_end(gateway, result):
-    while (result := await gateway.execute("", resume=result.run_id)).running:
-        pass
+    while result.running:
+        result = await gateway.execute("", resume=result.run_id)
     return result
 
 
+async def answer(gateway, code, **arguments):
+    """On a busy machine even a short script may go to the background."""
+    return await to_the_end(gateway, await gateway.execute(code, **arguments))
+
+
 async def statuses(gateway):
-    return dict((await gateway.execute("[[run.run_id, run.status] for run in await list_runs(50)]")).value)
+    return dict((await answer(gateway, "[[run.run_id, run.status] for run in await list_runs(50)]")).value)
 
 
 async def test_each_wait_has_the_new_output_and_the_last_has_the_answer(world, store):
     world.plan("hold", "second")
     async with world.gateway(limits=LIMITS, **store) as gateway:
-        await gateway.execute("s.get('warm')")
+        await answer(gateway, "s.get('warm')")
         first = await gateway.execute(JOB)
         world.let_go("gate")
+        await until(lambda: "second" in world.reads())
         second = await gateway.execute(JOB)
-        recalled = await gateway.execute(f"r = recall({first.run_id!r})\n[r.output, len(r.calls)]")
+        recalled = await answer(gateway, f"r = recall({first.run_id!r})\n[r.output, len(r.calls)]")
         other = await gateway.execute("1", resume=first.run_id)
         world.let_go("second")
         final = await to_the_end(gateway, first)
@@ -92,31 +103,30 @@ async def test_another_gateway_can_wait_on_it_and_stop_it(world, store):
             (first.run_id, True, True),
             (first.run_id, True, False),
         ]
-        stopping = await other.execute(f"stop_run({first.run_id!r})")
-        said = await to_the_end(other, stopping) if stopping.running else stopping
+        said = await answer(other, f"stop_run({first.run_id!r})")
         assert said.value == f"Run {first.run_id} was stopped."
         stopped = await other.execute("", resume=first.run_id)
         assert "The run was stopped" in stopped.text and world.written() == ["a"]
         world.let_go("gate")
-        assert (await other.execute("", resume=first.run_id)).value == "done"
+        assert (await answer(other, "", resume=first.run_id)).value == "done"
     assert world.written() == ["a", "b"]
 
 
 async def test_a_script_lists_and_stops_its_callers_runs(world):
     async with world.gateway(limits=LIMITS) as gateway:
         first = await start(gateway, world)
-        [listed] = (await gateway.execute("list_runs(1)")).value
+        [listed] = (await answer(gateway, "list_runs(1)")).value
         assert listed | {"started": ""} == {
             "run_id": first.run_id,
             "status": "running",
             "started": "",
             "title": "print('one')",
         }
-        assert (await gateway.execute(f"await stop_run({first.run_id!r})")).ok
+        assert (await answer(gateway, f"await stop_run({first.run_id!r})")).ok
         assert (await statuses(gateway))[first.run_id] == "stopped"
-        assert "already ended (stopped)" in (await gateway.execute(f"stop_run({first.run_id!r})")).text
-        assert "Unknown run" in (await gateway.execute("stop_run('nosuchid')")).text
-        assert "Expected `int` <= 1000" in (await gateway.execute("list_runs(10**6)")).text
+        assert "already ended (stopped)" in (await answer(gateway, f"stop_run({first.run_id!r})")).text
+        assert "Unknown run" in (await answer(gateway, "stop_run('nosuchid')")).text
+        assert "Expected `int` <= 1000" in (await answer(gateway, "list_runs(10**6)")).text
 
 
 async def test_the_new_names_give_way_to_a_server(lab):
@@ -133,7 +143,7 @@ async def test_cancelling_a_wait_stops_the_run_resumably(world):
         await asyncio.wait([waiting])
         assert (await statuses(gateway))[first.run_id] == "cancelled"
         world.let_go("gate")
-        assert (await gateway.execute("", resume=first.run_id)).value == "done"
+        assert (await answer(gateway, "", resume=first.run_id)).value == "done"
     assert world.written() == ["a", "b"]
 
 
@@ -143,16 +153,16 @@ async def test_when_the_gateway_stops_its_jobs_stop_resumably(world, store):
     world.let_go("gate")
     async with world.gateway(**store) as gateway:
         assert "was cut off" in (await gateway.execute(JOB)).text
-        assert (await gateway.execute("", resume=first.run_id)).value == "done"
+        assert (await answer(gateway, "", resume=first.run_id)).value == "done"
     assert world.written() == ["a", "b"]
 
 
 async def test_computing_is_stopped_at_run_seconds_and_waiting_at_job_seconds(world):
     async with world.gateway(limits={"runSeconds": 0.5, "jobSeconds": 2}) as gateway:
-        await gateway.execute("s.get('warm')")
+        await answer(gateway, "s.get('warm')")
         loop = await gateway.execute("while True: pass")
-        late_loop = await to_the_end(gateway, await gateway.execute("await asyncio.sleep(0.7)\nwhile True: pass"))
-        waiting = await to_the_end(gateway, await gateway.execute(JOB))
+        late_loop = await answer(gateway, "await asyncio.sleep(0.7)\nwhile True: pass")
+        waiting = await answer(gateway, JOB)
     assert "0.5 seconds (limits.runSeconds)" in loop.text and not loop.running
     assert "0.5 seconds (limits.runSeconds)" in late_loop.text
     assert "2 seconds (limits.jobSeconds)" in waiting.text
@@ -318,3 +328,38 @@ async def test_with_the_default_config_long_jobs_finish_even_after_a_kill_and_a_
     for name in "abc":
         (tmp_path / name).mkdir()
     await asyncio.gather(whole(World(tmp_path / "a")), killed(World(tmp_path / "b")), endless(World(tmp_path / "c")))
+
+
+async def test_a_stop_holds_even_if_the_record_cannot_say_so(world, state_dir, monkeypatch):
+    monkeypatch.setattr(database, "LOCK_SECONDS", 0.1)
+    async with world.gateway(limits=LIMITS) as one, world.gateway() as other:
+        first = await start(one, world)
+        with locked(state_dir / "runs.sqlite3"):
+            waiting = asyncio.create_task(other.execute("", resume=first.run_id))
+            await answer(one, f"stop_run({first.run_id!r})")
+            world.let_go("gate")
+            assert "The run has ended (stopped)" in (await waiting).text
+    assert world.written() == ["a"]
+
+
+async def test_the_same_code_and_an_old_id_both_mean_the_resume_that_is_running(world):
+    async with world.gateway(limits=LIMITS) as gateway:
+        first = await start(gateway, world, session="s")
+    async with world.gateway() as one, world.gateway(limits=LIMITS) as other:
+        resuming = asyncio.create_task(one.execute("", resume=first.run_id))
+        await until(lambda: len(world.reads()) == 2)
+        waited = await other.execute(JOB)
+        said = await answer(one, f"stop_run({first.run_id!r})")
+        assert (waited.running, waited.run_id) == (True, (await resuming).run_id)
+    assert said.value == f"Run {waited.run_id}, which resumed {first.run_id}, was stopped."
+    assert world.written() == ["a"]
+
+
+def test_a_secret_that_begins_another_is_masked_whole_however_it_is_printed():
+    secrets = {"secret-value-0123", "secret-value-0123-and-more", "0123-overlapping-one"}
+    text = "a secret-value-0123-and-more b secret-value-0123 c"
+    for size in range(1, len(text)):
+        output = Output(Masker(frozenset(secrets)), lambda _: None)
+        for at in range(0, len(text), size):
+            output.add(text[at : at + size])
+        assert output.close() == f"a {MASK} b {MASK} c"

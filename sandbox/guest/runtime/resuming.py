@@ -1,14 +1,14 @@
 """What only a resumed script needs: a clock that skips the sleeps already slept, and a strand for each call.
 
 A strand says which calls race. It is a pair for each task on the way down from the main one: the number of a group
-of tasks that were alive together, and the task's own.
+of tasks that were started before any of them ended, and the task's own.
 """
 
 import asyncio
 import time
 
 from guest.limits import MAX_STRAND_DEPTH
-from guest.runtime import state
+from guest.runtime import channel, state
 
 _CLOCKS = {name: getattr(time, name) for name in ("monotonic", "perf_counter")}
 # Kept for the rest of a session, since these clocks never go back.
@@ -28,20 +28,23 @@ def skip(seconds):
 
 
 class _Strand:
-    __slots__ = ("alive", "children", "groups", "path")
+    __slots__ = ("checked", "children", "group", "groups", "path")
 
     def __init__(self, path):
         self.path = path
-        self.alive = []
+        self.group = []
+        self.checked = None
         self.groups = self.children = 0
 
     def branch(self, future):
         """The path of a child that lives as long as this future."""
-        while self.alive and self.alive[-1].done():
-            self.alive.pop()
-        if not self.alive:
+        # Once one of a group has ended, what is started next may have waited for it.
+        if self.checked != channel.last_exchange and any(member.done() for member in self.group):
+            self.group = []
+        self.checked = channel.last_exchange
+        if not self.group:
             self.groups += 1
-        self.alive.append(future)
+        self.group.append(future)
         self.children += 1
         return [*self.path, self.groups, self.children][: 2 * MAX_STRAND_DEPTH]
 

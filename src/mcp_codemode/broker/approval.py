@@ -66,10 +66,6 @@ class Approvals:
                 raise CallError(f"Not sent: {reason}", "denied")
         return True
 
-    @property
-    def is_waiting(self) -> bool:
-        return self._asking is not None and not self._asking.done()
-
     def close(self) -> None:
         if self._asking:
             self._asking.cancel()

@@ -2,7 +2,9 @@
 
 import time
 from dataclasses import replace
+from typing import Any
 
+from mcp_codemode import jsonio
 from mcp_codemode.broker.events import CallEnded, CallSent, Follower
 from mcp_codemode.errors import Outcome
 from mcp_codemode.models import Result
@@ -12,6 +14,7 @@ MAX_KEPT_BYTES = 8_000_000
 """The largest result that a record keeps."""
 MAX_ARGUMENT_BYTES = 1_000_000
 """Larger arguments are kept as their digest."""
+MAX_REFUSAL_BYTES = 10_000
 ALWAYS_KEPT_BYTES = 200
 
 
@@ -31,6 +34,12 @@ class CallLog:
 
     def send(self, call: CallRecord) -> None:
         self._emit(CallSent(call))
+
+    def note_refusal(self, call: CallRecord, status: int | None, body: Any) -> None:
+        """A script may write because a read failed, as when it creates what is missing. A resume needs that answer."""
+        if not call.writes:
+            refusal = jsonio.dumps([status, body])
+            call.refusal = refusal if self._takes(len(refusal), MAX_REFUSAL_BYTES) else jsonio.dumps([status, None])
 
     def end(self, call: CallRecord, outcome: Outcome, result: Result | None = None, error: str = "") -> None:
         call.outcome, call.error = outcome, error

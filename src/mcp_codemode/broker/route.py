@@ -124,10 +124,12 @@ class Broker:
         message = self._masker.text(str(error))
         if len(message) > TOOL_ERROR_CHARS:
             message = f"{message[:TOOL_ERROR_CHARS]}… [{len(message) - TOOL_ERROR_CHARS:,} characters cut]"
+        body = error.body and self._masker.copy(error.body)
+        if progress.passage and error.outcome == "failed" and (progress.sent or progress.passage.call.replayed):
+            scope.log.note_refusal(progress.passage.call, error.status, body)
         record = self._end(scope, request, progress, error.outcome, error=message[:500])
         if error.outcome == "unknown" and not record.replayed:
             message = f"{message.rstrip('. ')}. Outcome unknown: the call may have taken effect."
-        body = error.body and self._masker.copy(error.body)
         kind = BadArguments if isinstance(error, BadArguments) else CallError
         return kind(message, error.outcome, status=error.status, body=body, tool=progress.tool)
 

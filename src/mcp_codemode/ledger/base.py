@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 import msgspec
 
 from mcp_codemode.ledger.claims import StoredEntry
+from mcp_codemode.store.records import RunStatus
 
 HELD_SECONDS = 3600
 """The least time for which a lineage is kept after its lease was last renewed."""
@@ -22,9 +23,12 @@ class Holder(msgspec.Struct, kw_only=True):
     machine: str
     session: str = ""
     detached: bool = False
-    """The request that started it is over, so the same code again means this run."""
+    """It is a resume, or the request that started it is over. So the same code again means this run."""
     watched: bool = False
     """The same code must find this run, until its final reply has reached someone."""
+    is_asking: bool = False
+    """Whether it waits for the user's approval."""
+    status: RunStatus = "running"
 
     @property
     def request(self) -> str | None:

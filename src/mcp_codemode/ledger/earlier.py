@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from mcp_codemode.errors import StoreError
 from mcp_codemode.ledger import version1
@@ -43,7 +43,8 @@ async def load_earlier(log: Log, store: Store) -> Earlier:
     for run in reversed(log.runs[:-1]):
         if room > 0:
             head, calls, size = await _load_calls(run, log, store)
-            _take_calls(earlier, calls)
+            is_unfinished = head is None or head.status == "running" or head.unfinished
+            _take_calls(earlier, calls, goes_on=is_unfinished and run.digest == log.runs[-1].digest)
             heads += [head] if head else []
             room -= size
             await asyncio.sleep(0)
@@ -67,17 +68,17 @@ async def _load_calls(run: Opening, log: Log, store: Store) -> tuple[Head | None
     return head, calls, sum(map(len, chunks))
 
 
-def _take_calls(earlier: Earlier, calls: Iterable[CallRecord]) -> None:
-    """Add an older run's calls to those of the newer ones."""
+def _take_calls(earlier: Earlier, calls: list[CallRecord], *, goes_on: bool) -> None:
+    """Add an older run's calls to those of the newer ones. `goes_on` says that the same script is being finished."""
     seen: dict[CallKey, int] = {}
-    for call in calls:
+    for call, following in zip_longest(calls, calls[1:]):
+        if call.outcome in ("failed", "denied") and not call.held_back:
+            earlier.failed.add(key_of(call))
         if call.writes:
             known = earlier.calls.get(call.tick)
             if call.tick and (known is None or not known.kept):
                 earlier.calls[call.tick] = call
-            if call.outcome in ("failed", "denied") and not call.held_back:
-                earlier.failed.add(key_of(call))
-        elif call.outcome in ("ok", "unknown"):
+        elif call.outcome in ("ok", "unknown") or (call.refusal and (goes_on or _led_to(call, following))):
             key = key_of(call)
             queue = earlier.reads.setdefault(key, deque())
             position = seen[key] = seen.get(key, -1) + 1
@@ -85,6 +86,12 @@ def _take_calls(earlier: Earlier, calls: Iterable[CallRecord]) -> None:
                 queue.append(call)
             elif not queue[position].tick:  # A copy that version 1 made does not say when it was fetched.
                 queue[position] = call
+
+
+def _led_to(read: CallRecord, following: CallRecord | None) -> bool:
+    """Whether the script's next step, once it had this answer, was a write."""
+    ended = (read.started or 0) + (read.seconds or 0)
+    return following is not None and following.writes and (following.started or 0) >= ended
 
 
 def _take_claims(earlier: Earlier, log: Log) -> None:

@@ -2,7 +2,7 @@
 
 A replay answers at once, so calls that race finish in another order than they did the first time. That order means
 nothing. The guest therefore names each call's strand: pairs of numbers, from the main task down, each a group of tasks
-that were alive together and one task in it. Calls race if their strands part within one group.
+that began before any of them ended, and one task in it. Calls race if their strands part within one group.
 """
 
 from collections.abc import Hashable

@@ -10,6 +10,7 @@
 | A new write                              | sent, once it is clear that it is no earlier one changed                |
 | A read                                   | replayed, unless it is older than a write that now comes before it and  |
 |                                          | no recorded write may depend on it                                      |
+| A read that its upstream refused         | sent, unless recorded writes may depend on the refusal                  |
 """
 
 import time
@@ -20,12 +21,14 @@ from typing import Any
 
 import msgspec
 
+from mcp_codemode import jsonio
 from mcp_codemode.budgets import clip, count
 from mcp_codemode.errors import CallError
 from mcp_codemode.ledger.admission import SLEEP_SECONDS, Admission, nearest_difference
 from mcp_codemode.ledger.claims import Claim, key_of
 from mcp_codemode.ledger.earlier import Earlier
 from mcp_codemode.ledger.order import Order, Strand
+from mcp_codemode.ledger.sleeps import Sleeps
 from mcp_codemode.models import Result
 from mcp_codemode.store.records import CallRecord
 
@@ -66,7 +69,7 @@ class _Unmatched:
 
 
 class Replay:
-    def __init__(self, run_id: str, earlier: Earlier) -> None:
+    def __init__(self, run_id: str, earlier: Earlier, run_seconds: float) -> None:
         """`run_id` is the run that was named in `resume`."""
         self._run_id = run_id
         self._earlier = earlier
@@ -80,7 +83,10 @@ class Replay:
         self._admission = Admission(claim.tool for claim in self._claims if claim.sent in earlier.expected)
         self._order = Order()
         self._left = len(self._claims) + sum(map(len, earlier.reads.values()))
-        self._sleep_credit = earlier.seconds_before_calls
+        self._failures_left = set(earlier.failed)
+        self._sleeps = Sleeps(earlier.seconds_before_calls, run_seconds)
+        self._resent_since: dict[str, int] = {}
+        """For each server, the earliest tick of a write of unknown outcome that this run sends again."""
         self._candidates: dict[str, list[Any]] = {}
         self._comparisons = 0
 
@@ -95,6 +101,8 @@ class Replay:
     async def answer(self, passage: Passage) -> Result | None:
         """The earlier result, or None if the call is to be sent. Raises `CallError` if it can be neither."""
         call, key = passage.call, key_of(passage.call)
+        is_known = key in self._earlier.failed or bool(self._earlier.writes.get(key) or self._earlier.reads.get(key))
+        self._failures_left.discard(key)
         if claims := self._earlier.writes.get(key):
             result = self._repeat_write(passage, claims.popleft())
         elif reads := self._earlier.reads.get(key):
@@ -104,7 +112,7 @@ class Replay:
             if call.writes and key not in self._earlier.failed:
                 await self._admit(call)
         if result is None:
-            self._sleep_credit = 0
+            self._sleeps.after_sending(is_repeat=is_known and bool(self._left or self._failures_left))
         return result
 
     def note_sent(self, passage: Passage) -> None:
@@ -126,8 +134,7 @@ class Replay:
         skipped = 0.0
         # With a call outstanding, the timer may be that call's timeout.
         if next_timer and (not outstanding or (is_short and outstanding == self._admission.held)):
-            skipped = min(next_timer, self._sleep_credit)
-            self._sleep_credit -= skipped
+            skipped = self._sleeps.skip(next_timer)
         self._admission.note_wait(outstanding, sleeping=is_short or skipped > 0)
         return skipped
 
@@ -142,7 +149,7 @@ class Replay:
             replayed = count(self._overtaken.total(), "replayed write")
             notes.append(f"out of order: {replayed} took effect before an earlier one to {_some(self._overtaken)} did")
         if finished and (left := [c for c in self._unmatched_claims() if c.server in self._written_to]):
-            notes.append(f"not in this script, but still in effect: {_by_tool(left)} of an earlier run")
+            notes.append(f"an earlier run also wrote what this script does not: {_by_tool(left)}")
         return notes
 
     def undoing(self) -> str:
@@ -167,10 +174,14 @@ class Replay:
         recorded = self._earlier.calls.get(claim.sent)
         result = recorded.kept if recorded and claim.outcome == "ok" else None
         is_overtaken = self._order.highest_before(passage.strand, claim.server) > claim.sent
+        # An earlier value that is on its way again overtakes this one, even if the script does not wait for it.
+        is_overtaken |= self._resent_since.get(claim.server, claim.sent) < claim.sent
         if passage.idempotent:
             wanted = is_overtaken if result else not self._fixed[claim.server].any_after(claim.ended)
             if wanted:
                 passage.repeats = claim
+                if claim.outcome == "unknown":
+                    self._resent_since[claim.server] = min(claim.sent, self._resent_since.get(claim.server, claim.sent))
                 return None
 
         for tool in self._early_reads:
@@ -190,11 +201,17 @@ class Replay:
         self._left -= 1
         call = passage.call
         tick = 0 if call.writes else recorded.tick  # A write's tick names its claim, and this has none.
-        if not passage.idempotent:  # It passed for a read then, and the config knows better now.
+        if (
+            not passage.idempotent and not recorded.refusal
+        ):  # It passed for a read then, and the config knows better now.
             self._mark_replayed(call, tick, recorded.answered)
             if recorded.kept is None:
                 raise self._not_again(recorded.outcome == "unknown", could_undo=False)
             return recorded.kept
+        if recorded.refusal and self._unmatched.any_after(recorded.tick):
+            self._mark_replayed(call, tick, recorded.answered)
+            status, body = jsonio.loads(recorded.refusal)
+            raise CallError(recorded.error, status=status, body=body)
         if recorded.kept is None:
             return None
         if self._order.highest_before(passage.strand, _ENDED) > recorded.tick:
@@ -220,9 +237,9 @@ class Replay:
         call.replayed, call.tick, call.answered = True, tick, answered
         self._admission.note_replay()
         if not self._left:
-            self._sleep_credit = self._earlier.seconds_after_calls
+            self._sleeps.after_replay(self._earlier.seconds_after_calls)
         elif answered:
-            self._sleep_credit = max(0, time.time() - answered)
+            self._sleeps.after_replay(time.time() - answered)
 
     def _not_again(self, is_unknown: bool, *, could_undo: bool) -> CallError:
         what = "its outcome is unknown" if is_unknown else "it succeeded, with a result too large to keep, or pruned"

@@ -122,5 +122,6 @@ def _take(outcome: Outcome, services: Services, run: Run, host: ScriptHost) -> N
         entry = host.miscalled_tool(failure)
         hint = f"call it like this\n{stub(entry.function(), 1000).text}" if entry else ""
         reply.error = failure_text(failure, outcome.stderr, hint)
+        run.recorder.head.unfinished = failure.kind == "time"
         if failure.kind == "time" and run.clock.is_waiting and reply.calls:
-            reply.advice = f"{go_on_as_it_is(run.id)} Sleeps that have passed are skipped."
+            reply.advice = f"{go_on_as_it_is(run.id, run.plan.holder.session)} Sleeps that have passed are skipped."

@@ -27,7 +27,10 @@ class Following:
     async def wait(self, run_id: str, caller: str, channel: Channel, deadline: float | None) -> Reply | None:
         """Its final reply, or what it has done by the deadline. None if it died. Cancelling this stops the run."""
         try:
-            is_alive = await self._watch(run_id, caller, channel, deadline)
+            async with asyncio.timeout(deadline and deadline - time.monotonic()):
+                is_alive = await self._watch(run_id, caller, channel)
+        except TimeoutError:
+            is_alive = True
         except StoreError as error:
             raise Refusal(f"Run {run_id} cannot be waited for, because the store failed: {error}.", run_id) from None
         except asyncio.CancelledError:
@@ -41,8 +44,8 @@ class Following:
             return past.reply()
         return self._so_far(past) if is_alive else None
 
-    async def _watch(self, run_id: str, caller: str, channel: Channel, deadline: float | None) -> bool:
-        """Says whether the run still lives."""
+    async def _watch(self, run_id: str, caller: str, channel: Channel) -> bool:
+        """Until it is over or this gateway stops. Says whether the run still lives."""
         printed, next_reading = 0, 0.0
         while True:
             is_alive = await self._history.is_alive(run_id)
@@ -52,7 +55,7 @@ class Following:
                 if len(output) > printed:
                     channel.printed(output[printed:])
                 printed, next_reading = len(output), now + OUTPUT_SECONDS
-            if not is_alive or self._closing.is_set() or (deadline and now >= deadline):
+            if not is_alive or self._closing.is_set():
                 return is_alive
             await asyncio.sleep(POLL_SECONDS)
 
@@ -62,4 +65,7 @@ class Following:
         self._shown[run_id] = len(output)
         if len(self._shown) > MAX_REMEMBERED:
             del self._shown[next(iter(self._shown))]
-        return Reply(run_id, past.record.calls, time.time() - past.head.started, new, running=True)
+        reply = Reply(run_id, past.record.calls, time.time() - past.head.started, new, running=True)
+        if past.lineage and past.lineage.holder.is_asking:
+            reply.waits_for = "the user's approval, which only the gateway that started it can ask for"
+        return reply

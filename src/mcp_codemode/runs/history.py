@@ -98,8 +98,8 @@ class History:
         """For a run with no end on record, this waits for a sign of life. Raises `StoreError`."""
         if head.status != "running" or await self.is_alive(head.id):
             return head.status
-        found = await self.records.read(head.id)  # It may have ended meanwhile.
-        return found[0].status if found and found[0].status != "running" else "interrupted"
+        past = await self._load(head.id)  # It may have ended meanwhile, or with only the ledger to say so.
+        return past.head.status if past and past.head.status != "running" else "interrupted"
 
     async def is_alive(self, run_id: str) -> bool:
         """For another process's run, this takes until its next renewal. Raises `StoreError`."""
@@ -114,17 +114,24 @@ class History:
             await self.lineages.store.ask_to_stop(lineage.id, run_id)
 
     async def stop(self, run_id: str, caller: str | None) -> str:
-        """Stop a run in another process, and say what came of it. Raises `Refusal` or `StoreError`."""
+        """Stop a run through the ledger, and say what came of it. Raises `Refusal` or `StoreError`."""
         past = await self.load(run_id, caller)
+        if past.lineage is None and past.head.status == "running":
+            raise Refusal(
+                f"Run {run_id} is not in the ledger, so it cannot be reached from here. If it is still running, "
+                "stop_run in its own gateway stops it, and so does stopping that gateway."
+            )
+        # A run that has been resumed goes on under another id.
+        named, run_id = run_id, past.lineage.holder.run_id if past.lineage else run_id
         if not await self.is_alive(run_id):
-            return f"Run {run_id} had already ended ({await self.status(past.head)})."
+            return f"Run {named} had already ended ({await self.status(past.head)})."
         await self.ask_to_stop(run_id)
         give_up = time.monotonic() + STOP_SECONDS
         while await self.is_alive(run_id):
             if time.monotonic() > give_up:
                 raise Refusal(f"Run {run_id} was asked to stop, but it is still running after {STOP_SECONDS}s.")
             await asyncio.sleep(POLL_SECONDS)
-        return f"Run {run_id} was stopped."
+        return f"Run {run_id} was stopped." if named == run_id else f"Run {run_id}, which resumed {named}, was stopped."
 
     async def mark_reported(self, run_id: str, lineage: str) -> None:
         """Its reply has reached someone, so the same code is a new run from now on."""
@@ -188,6 +195,13 @@ def _with_ledger(run_id: str, found: tuple[Head, list[bytes]] | None, lineage: L
         opening = next(run for run in log.runs if run.run_id == run_id)
         head = Head(version=2, id=run_id, caller=lineage.holder.caller, digest=opening.digest, started=opening.started)
         head.lineage, record = lineage.id, assemble(spares)
+    holder = lineage.holder
+    if head.status == "running" and holder.run_id == run_id and holder.status != "running":
+        head.status = holder.status
+        record.error = (
+            f"The run has ended ({holder.status}), but the store lost its reply. "
+            "Resuming it replays what it did and, if it was not finished, goes on."
+        )
     record.calls += _unrecorded_writes(run_id, log, record.calls)
     has_gap = found is not None and len(found[1]) < head.chunks
     return PastRun(head, record, lineage, partial=has_gap or not lineage.whole, pruned=not (found or record.code))

@@ -66,16 +66,17 @@ class Intake:
     async def _same_code_here(self, caller: Caller, digest: str, session: str) -> Run | Reply | None:
         twins = [run for run in self._live.values() if run.caller is caller and run.plan.holder.digest == digest]
         for _ in range(WIND_DOWN_POLLS):
-            if not any(run.has_written and not (run.background or run.stopped or run.is_ending) for run in twins):
+            if not any(run.has_written and not (run.plan.holder.detached or run.is_ending) for run in twins):
                 break
             await asyncio.sleep(POLL_SECONDS)
         for run in twins:
-            if run.background and not run.stopped and run.plan.holder.session == session and not run.task.done():
+            holder = run.plan.holder
+            if holder.detached and not run.stopped and session in ("", holder.session) and not run.task.done():
                 return run
             if run.stopped or (run.is_ending and not run.audience.is_present):
                 await asyncio.wait([run.task])
         for left in self._unreported.of_code(caller.name, digest):
-            if left.is_cut_off or left.session == session:
+            if left.is_cut_off or session in ("", left.session):
                 return await self._report(left)
         return None
 
@@ -99,10 +100,10 @@ class Intake:
         lineage, is_alive = await self._lineages.examine(lineage)
         holder = lineage.holder
         if is_alive:
-            if holder.detached and holder.session == session:
+            if holder.detached and session in ("", holder.session):
                 return Elsewhere(holder.run_id)
             # A caller stays with one replica while it lives, so a run on another machine has lost its host.
-            if holder.machine != socket.gethostname() and holder.session == session:
+            if holder.machine != socket.gethostname() and session in ("", holder.session):
                 raise Refusal(
                     f"Not run: this same code is running as run {holder.run_id}, on another replica. "
                     f'To wait for it, pass resume="{holder.run_id}" and code="".'
@@ -112,7 +113,7 @@ class Intake:
             return None
         left = Unreported.of_past(await self._history.load(holder.run_id, holder.caller))
         if not left.is_cut_off:
-            return await self._report(left) if holder.session == session else None
+            return await self._report(left) if session in ("", holder.session) else None
         if not lineage.whole or any(claim.landed for claim in (await self._lineages.log(lineage.id)).claims):
             return await self._report(left)
         await self._history.mark_reported(holder.run_id, lineage.id)
@@ -157,7 +158,7 @@ class Intake:
             script, digest = _script_to_resume(code, past)
             caller.turns.check()
             successor = new_holder(self._services, caller, digest, session)
-            successor.watched = True
+            successor.watched = successor.detached = True
             if taken := await self._lineages.take_over(lineage, successor, run_id):
                 self._unreported.forget(lineage.id)
                 return Plan(successor, script, run_id, taken)
@@ -201,7 +202,7 @@ def _script_to_resume(code: str, past: PastRun) -> tuple[str, str]:
     if code.strip() and not edits.is_edit(code):
         return code, digest_of(code)
     earlier = past.record.code
-    if not earlier and past.pruned:
+    if not earlier:
         raise Refusal(
             f"Not run: the script of run {past.head.id} is no longer kept. Send the whole script with the same resume.",
             run_id=past.head.id,

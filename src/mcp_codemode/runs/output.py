@@ -13,14 +13,17 @@ class Output:
         self._shown_parts = 0
 
     def add(self, text: str) -> None:
-        masked = self._masker.text(self._held + text)
-        end = len(masked) - self._masker.unfinished(masked)
-        self._held = masked[end:]
-        self._release(masked[:end])
+        mask, text = self._masker.text, self._held + text
+        end = len(text) - self._masker.unfinished(text)
+        ready = mask(text[:end])
+        if end < len(text) and ready + mask(text[end:]) != mask(text):  # The cut falls inside a whole secret.
+            ready, end = "", 0
+        self._held = text[end:]
+        self._release(ready)
 
     def close(self) -> str:
         """All of it."""
-        self._release(self._held)
+        self._release(self._masker.text(self._held))
         self._held = ""
         return "".join(self._parts)
 

@@ -91,9 +91,12 @@ class Reply:
         return f"[run {self.run_id}: {count(len(self.calls), 'call')}, {self.seconds:.1f}s{notes_text}]"
 
 
-def go_on_as_it_is(run_id: str) -> str:
+def go_on_as_it_is(run_id: str, session: str = "") -> str:
     """The advice for a script that was interrupted, and has nothing to fix."""
-    return f'To go on without repeating these calls, pass resume="{run_id}" and code="".'
+    advice = f'To go on without repeating these calls, now pass resume="{run_id}" and code="".'
+    if session:
+        return f"{advice} Its session is lost: if it needs names from there, send the whole script with them instead."
+    return advice
 
 
 def failure_text(failure: Failure, stderr: str, hint: str) -> str:

@@ -12,14 +12,14 @@ import logging
 import secrets
 import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import anyio
 
 from codemode_sandbox import Clock, SandboxError
-from mcp_codemode.broker.approval import Approvals
+from mcp_codemode.broker.approval import Approvals, Consent, PendingCall
 from mcp_codemode.broker.call_log import CallLog
 from mcp_codemode.broker.events import Follower, to_all
 from mcp_codemode.broker.route import Scope
@@ -54,7 +54,10 @@ class Stop:
 
 
 CUT_OFF = Stop("cancelled", "The run was cut off, because its host gave up on it or the gateway is stopping.")
-STOPPED = Stop("stopped", "The run was stopped, by the user or by stop_run. Do not resume it unless that is wanted.")
+STOPPED = Stop(
+    "stopped",
+    "The run was stopped, by the user or by stop_run. This is its final reply. Resume it only if that is wanted.",
+)
 
 
 @dataclass(frozen=True)
@@ -149,7 +152,7 @@ class Run:
 
     def reply_so_far(self) -> Reply:
         reply = Reply(self.id, list(self._calls.calls), self.clock.elapsed, self.output.take_new(), running=True)
-        if self._scope and self._scope.approvals.is_waiting:
+        if self.plan.holder.is_asking:
             reply.waits_for = "the user's approval"
         self._note_store_faults(reply)
         return reply
@@ -186,7 +189,7 @@ class Run:
 
     async def _open_scope(self) -> Scope:
         services, caller, first = self._services, self.caller, self.audience.first
-        ask = self.audience.ask if first.ask else None
+        ask = self._ask if first.ask else None
         return Scope(
             Snapshot(services.catalog, caller.rules.view),
             caller.rules,
@@ -204,7 +207,7 @@ class Run:
         if self._log is None:
             return RunLedger(self._leasing)
         earlier = await load_earlier(self._log, self._services.history.records)
-        replay = Replay(self.plan.resumes, earlier)
+        replay = Replay(self.plan.resumes, earlier, self.clock.seconds)
         return RunLedger(self._leasing, self._log.runs[-1].first_tick, replay, earlier.occurrences)
 
     async def _obtain_lease(self) -> Lease | None:
@@ -215,6 +218,13 @@ class Run:
                 logger.warning("Run %s cannot be resumed: %s", self.id, error)
                 self._unresumable = str(error)
         return self.lease
+
+    async def _ask(self, calls: Sequence[PendingCall]) -> Consent:
+        self.plan.holder.is_asking = True
+        try:
+            return await self.audience.ask(calls)
+        finally:
+            self.plan.holder.is_asking = False
 
     async def _elicit(self, question: Json) -> Json:
         with self.clock.paused(), anyio.move_on_after(self._services.limits.approval_seconds):
@@ -227,7 +237,11 @@ class Run:
         if self._leasing:
             await self._leasing
         await self.caller.shapes.save()
-        head.status = self.stopped.status if self.stopped else "ok" if reply.ok else "failed"
+        if self.stopped:
+            head.status, head.unfinished = self.stopped.status, True
+        else:
+            head.status = "ok" if reply.ok else "failed"
+        self.plan.holder.status = head.status
         head.seconds, head.reply_bytes = reply.seconds, len(reply.text(self._services.limits.output_chars).encode())
         self.told = self.audience.is_present and head.status != "cancelled"
         head.unreported = not self.told and self.has_written
@@ -251,7 +265,7 @@ class Run:
         reply, mask = self.reply, self._services.masker.text
         if self.stopped:
             reply.error, reply.shown, reply.value_json = self.stopped.message, None, None
-            reply.advice = go_on_as_it_is(self.id) if reply.calls else ""
+            reply.advice = go_on_as_it_is(self.id, self.plan.holder.session) if reply.calls else ""
         if self._scope:
             self._scope.approvals.close()
             ledger = self._scope.ledger

@@ -35,6 +35,8 @@ class Head(msgspec.Struct, kw_only=True):
     started: float
     status: RunStatus = "running"
     """A run whose gateway was killed stays "running" here. The ledger knows whether it lives."""
+    unfinished: bool = False
+    """It was ended from outside: by a time limit, a cancellation or a stop."""
     seconds: float = 0
     calls: int = 0
     chunks: int = 0
@@ -74,6 +76,8 @@ class CallRecord(msgspec.Struct, omit_defaults=True, gc=False):
     tick: int = 0
     """Its place among its lineage's writes. This and `answered` are the first call's, in a replayed one."""
     answered: float = 0
+    refusal: bytes | None = None
+    """For a read that its upstream refused: the status and the body, as a JSON pair."""
     held_back: bool = False
     """It was not sent, because it may be an earlier write with changed arguments."""
 
