@@ -1,4 +1,7 @@
-"""Builds the WebAssembly image from `guest/`: for every wheel, and by `python sandbox/hatch_build.py` in a checkout."""
+"""Builds the WebAssembly image from `guest/`, and the folder of libraries beside it.
+
+It runs for every wheel, and by `python sandbox/hatch_build.py` in a checkout.
+"""
 
 import hashlib
 import os
@@ -18,9 +21,19 @@ IMAGE = HERE / "codemode_sandbox" / "image"
 SOURCES = {
     **{path.relative_to(HERE).as_posix(): path for path in sorted((HERE / "guest").rglob("*.py"))},
     "guest/world.wit": HERE / "guest" / "world.wit",
-    **{f"guest/{name}": HERE / "codemode_sandbox" / name for name in ("limits.py", "predefined.py")},
+    **{f"guest/{name}": HERE / "codemode_sandbox" / name for name in ("libraries.py", "limits.py", "predefined.py")},
 }
 IMMORTAL = HERE / "immortal.py"
+COMPILER = HERE / "compile_libraries.py"
+# The build's own requirements, pinned in pyproject.toml, so the installer has fetched them already.
+DISTRIBUTIONS = (
+    *("beautifulsoup4", "et-xmlfile", "jinja2", "markdown", "markupsafe", "openpyxl", "pypdf", "python-dateutil"),
+    *("pyyaml", "soupsieve", "tabulate", "typing-extensions", "tzdata"),
+)
+# Programs, native code with its sources and stubs, and what an installer noted about the build's machine.
+LEFT_OUT_FOLDERS = {"..", "__pycache__", "_yaml"}
+LEFT_OUT_SUFFIXES = {".so", ".pyd", ".c", ".pyi"}
+LEFT_OUT_NAMES = {"RECORD", "INSTALLER", "REQUESTED", "WHEEL", "direct_url.json"}
 COMPONENTIZE = "import componentize_py; componentize_py.script()"
 
 
@@ -30,7 +43,11 @@ class ImageHook(BuildHookInterface):
 
 
 def build():
-    """Build the image, unless the one that is there was made from the same sources. Says whether it did."""
+    """Build what was not made from the same sources already. Says whether there was anything."""
+    return any([_build_image(), _build_libraries()])
+
+
+def _build_image():
     sources = {name: path.read_bytes() for name, path in SOURCES.items()}
     tools = [metadata.version(name) for name in ("componentize-py", "tzdata")]
     digest = hashlib.sha256(repr((sources, tools, IMMORTAL.read_bytes())).encode()).hexdigest()[:16]
@@ -38,7 +55,10 @@ def build():
     if stamp.is_file() and stamp.read_text().startswith(digest) and (IMAGE / "guest.wasm").is_file():
         return False
     with tempfile.TemporaryDirectory() as scratch:
-        made = _componentize(Path(scratch), sources)
+        made = Path(scratch, "root", "made")
+        made.mkdir(parents=True)
+        shutil.copytree(metadata.distribution("tzdata").locate_file("tzdata"), made.with_name("tzdata"))
+        _componentize(made.parent, sources, "guest.app", "made/guest.wasm")
         _make_immortal(made)
         _copy_licences(made)
         image_digest = hashlib.sha256((made / "guest.wasm").read_bytes()).hexdigest()[:16]
@@ -52,20 +72,45 @@ def build():
     return True
 
 
-def _componentize(scratch, sources):
-    """Returns the folder that holds the image, and what the guest wrote beside it while it was being built."""
-    root, made, environment = scratch / "root", scratch / "root" / "made", scratch / "environment"
-    for folder in (made, environment / "lib" / "site-packages"):
-        folder.mkdir(parents=True)
+def _build_libraries():
+    versions = [metadata.version(name) for name in ("componentize-py", *DISTRIBUTIONS)]
+    digest = hashlib.sha256(repr((versions, COMPILER.read_bytes(), Path(__file__).read_bytes())).encode()).hexdigest()
+    folder = IMAGE / "lib"
+    stamp = folder / "version.txt"
+    if stamp.is_file() and stamp.read_text() == digest:
+        return False
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch, "root")
+        for name in DISTRIBUTIONS:
+            _copy_distribution(name, root / "lib")
+        sources = {COMPILER.name: COMPILER.read_bytes(), "guest/world.wit": SOURCES["guest/world.wit"].read_bytes()}
+        _componentize(root, sources, COMPILER.stem, "unused.wasm")
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(root / "lib", folder)
+    stamp.write_text(digest)
+    return True
+
+
+def _copy_distribution(name, folder):
+    """With its .dist-info, which has its licence, and the entry points by which markdown finds its extensions."""
+    for file in metadata.files(name):
+        if LEFT_OUT_FOLDERS & set(file.parts) or file.suffix in LEFT_OUT_SUFFIXES or file.name in LEFT_OUT_NAMES:
+            continue
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file.locate(), folder / file)
+
+
+def _componentize(root, sources, module, output):
+    """Imports the module in the guest's Python, where it can read and write under `root`."""
+    environment = root.with_name("environment")
+    (environment / "lib" / "site-packages").mkdir(parents=True)
     for name, content in sources.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(content)
-    shutil.copytree(metadata.distribution("tzdata").locate_file("tzdata"), root / "tzdata")
-    arguments = ["-q", "-d", "guest/world.wit", "-w", "sandbox", "componentize", "guest.app", "-o", "made/guest.wasm"]
+    arguments = ["-q", "-d", "guest/world.wit", "-w", "sandbox", "componentize", module, "-o", output]
     # componentize-py lets the guest import from the active environment, so it is given an empty one.
     variables = {**os.environ, "VIRTUAL_ENV": str(environment), "RUST_BACKTRACE": "0"}
     subprocess.run([sys.executable, "-c", COMPONENTIZE, *arguments], cwd=root, env=variables, check=True)
-    return made
 
 
 def _make_immortal(made):

@@ -19,8 +19,8 @@ def prepare(*extras: str) -> None:
         sys.exit(f"mcp-codemode needs Python 3.11 or newer, and this is {sys.version.split()[0]}.")
     # Installing again is what rebuilds the sandbox's image, so the image's sources count too.
     guest = sorted(p for p in (ROOT / "sandbox/guest").rglob("*") if p.suffix in (".py", ".wit"))
-    copied = ["codemode_sandbox/limits.py", "codemode_sandbox/predefined.py", "hatch_build.py", "immortal.py"]
-    inputs = [ROOT / "pyproject.toml", *guest, *(ROOT / "sandbox" / name for name in copied)]
+    copied = [ROOT / "sandbox/codemode_sandbox" / name for name in ("libraries.py", "limits.py", "predefined.py")]
+    inputs = [ROOT / "pyproject.toml", *guest, *copied, *sorted((ROOT / "sandbox").glob("*.py"))]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
     stamps = [VENV / f"installed-{extra}" for extra in extras]
     built = (ROOT / "sandbox/codemode_sandbox/image").is_dir()

@@ -10,6 +10,7 @@ import zipfile
 import pytest
 from mcp import Client, StdioServerParameters
 
+from codemode_sandbox.libraries import LIBRARIES
 from tests.lab import body, execute
 from tests.support import ROOT, missing, program
 from tests.test_real_servers import SCRIPT
@@ -56,6 +57,9 @@ async def does_the_main_job(commands, folder):
         assert [tool.name for tool in (await client.list_tools()).tools] == ["execute_code"]
         assert body(await execute(client, f"REPO = {str(notes)!r}{SCRIPT}")) == '["packed","Shipped","21:00"]'
         assert body(await execute(client, "search_tools('convert time between timezones')[0].name")) == "convert_time"
+        libraries = f"import {', '.join(LIBRARIES)}\nmarkdown.markdown('a', extensions=['tables'])"
+        assert body(await execute(client, libraries)) == "<p>a</p>"
+        assert "the extra `charts`" in await execute(client, "chart({'a': 1})", fails=True)
     assert json.loads(graph.read_text())["observations"] == ["packed", "Shipped", "21:00"]
 
     probe = "import importlib.util as u; print(u.find_spec('numpy'), u.find_spec('onnxruntime'))"
@@ -74,7 +78,11 @@ async def test_a_wheel_built_from_the_sdist_is_whole_and_does_the_main_job(tmp_p
     image += [f"LICENSE-{part}.txt" for part in ("CPython", "componentize-py", "tzdata")]
     assert {name.split("/")[0] for name in names} == {*PACKAGES, info}
     assert {name for name in names if name.endswith("py.typed")} == {f"{package}/py.typed" for package in PACKAGES}
-    assert {name for name in names if "/image/" in name} == {f"codemode_sandbox/image/{name}" for name in image}
+    libraries = {name for name in names if name.startswith("codemode_sandbox/image/lib/")}
+    beside = {name for name in names - libraries if "/image/" in name}
+    assert beside == {f"codemode_sandbox/image/{name}" for name in image}
+    assert {f"codemode_sandbox/image/lib/{name}/__init__.pyc" for name in LIBRARIES} < libraries
+    assert sum(archive.getinfo(name).compress_size for name in libraries) < 5_500_000
     assert f"{info}/licenses/LICENSE" in names
 
     await does_the_main_job(install(wheel, tmp_path), tmp_path)

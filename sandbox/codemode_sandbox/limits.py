@@ -10,6 +10,8 @@ MAX_OUTPUT_BYTES = 16 * MB
 MAX_VALUE_BYTES = 16 * MB
 MAX_MEDIA_BYTES = 32 * MB
 MAX_MEDIA_ITEMS = 100
+# As base64, it must fit in one request.
+MAX_ATTACHMENT_BYTES = 20 * MB
 KEPT_STDERR_BYTES = 64 * 1024
 
 # Parsed JSON costs the gateway memory by the value, and stack by the level.

@@ -8,11 +8,12 @@ import stat
 import sys
 import time
 from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from codemode_sandbox import wire
-from codemode_sandbox.contents import image_version
+from codemode_sandbox.contents import LIBRARY_FOLDER, image_version, is_readable_folder, packages_in
 from codemode_sandbox.models import Failure, Job, Outcome, SandboxError
 from codemode_sandbox.process import Worker, compile_image
 from codemode_sandbox.run import Run
@@ -61,7 +62,11 @@ class Interpreter:
 class Sandbox:
     """Runs scripts. Entering returns at once; the image is compiled and workers are started in the background."""
 
-    def __init__(self, cache_dir: Path, *, memory_mb: int = 512) -> None:
+    def __init__(self, cache_dir: Path, *, memory_mb: int = 512, packages: Sequence[Path] = ()) -> None:
+        """Scripts can read all that is in the folders of `packages`, and import from them."""
+        self._folders = [LIBRARY_FOLDER, *(folder.absolute() for folder in packages if is_readable_folder(folder))]
+        self.packages = packages_in(self._folders)
+        """The top-level names of the libraries, of what they depend on, and of the user's packages."""
         self._folder = cache_dir.absolute() / "sandbox"
         self._memory_mb = memory_mb
         self._mode = "native"
@@ -143,7 +148,8 @@ class Sandbox:
     async def _start(self, *, verify: bool) -> Worker:
         for compiled in (False, True):
             image = [str(self._folder), image_version(), self._mode]
-            worker = Worker([*image, str(self._memory_mb), "verify" if verify else ""], self._on_end)
+            arguments = [*image, str(self._memory_mb), "verify" if verify else "", *map(str, self._folders)]
+            worker = Worker(arguments, self._on_end)
             self._workers.add(worker)
             hung = asyncio.get_running_loop().call_later(
                 _START_SECONDS, worker.fail, "its worker did not start in time"

@@ -12,7 +12,7 @@ import select
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import wasmtime
@@ -20,6 +20,7 @@ from wasmtime import _ffi
 from wasmtime.component import Component, Linker
 
 from codemode_sandbox import engine, wire
+from codemode_sandbox.libraries import LIBRARY_MOUNT, PACKAGES_MOUNT
 from codemode_sandbox.limits import MAX_FRAME_BYTES, MB
 
 _THREAD_STACK = 16 * MB
@@ -92,7 +93,10 @@ class _Gateway:
 
 
 class _Worker:
-    def __init__(self, gateway: _Gateway, runtime: wasmtime.Engine, component: Component, memory_mb: int) -> None:
+    def __init__(
+        self, gateway: _Gateway, runtime: wasmtime.Engine, component: Component, memory_mb: int, folders: Sequence[str]
+    ) -> None:
+        self._folders = folders
         self._gateway = gateway
         self._runtime = runtime
         self._component = component
@@ -123,7 +127,7 @@ class _Worker:
     def _serve_instance(self) -> None:
         self._job, self._finished = None, False
         with wasmtime.Store(self._runtime) as store:
-            store.set_wasi(wasmtime.WasiConfig())
+            store.set_wasi(_read_only(*self._folders))
             store.set_limits(memory_size=self._memory_mb * MB)
             serve = self._linker.instantiate(store, self._component).get_func(store, "serve")
             assert serve is not None
@@ -194,6 +198,15 @@ class _Worker:
         os._exit(1)
 
 
+def _read_only(libraries: str, *packages: str) -> wasmtime.WasiConfig:
+    """All that the guest gets of this machine. Wasmtime refuses writes there, and any `..` or link that leads out."""
+    config = wasmtime.WasiConfig()
+    config.preopen_dir(libraries, LIBRARY_MOUNT, False)
+    for number, folder in enumerate(filter(os.path.isdir, packages)):
+        config.preopen_dir(folder, f"{PACKAGES_MOUNT}/{number}", False)
+    return config
+
+
 def _for_guest(text: bytes) -> bytes:
     """Valid UTF-8, since wasmtime aborts on anything else."""
     if len(text) > _NARROWED_BYTES and len(text.translate(None, _ASCII)) < len(text) // 16:
@@ -215,14 +228,14 @@ def _fault(trap: str) -> str:
     return trap.strip().rpartition("\n")[2].strip()[:200]
 
 
-def main(folder: str, version: str, mode: str, memory_mb: str, verify: str) -> None:
+def main(folder: str, version: str, mode: str, memory_mb: str, verify: str, *folders: str) -> None:
     gateway = _Gateway()
     runtime = engine.make_engine(mode)
     component = engine.load(runtime, folder, version, mode, verify=bool(verify))
     if component is None:
         gateway.send(wire.UNCOMPILED)
         return
-    worker = _Worker(gateway, runtime, component, int(memory_mb))
+    worker = _Worker(gateway, runtime, component, int(memory_mb), folders)
     threading.stack_size(_THREAD_STACK)
     threading.Thread(target=worker.serve).start()
     while worker.busy.wait():

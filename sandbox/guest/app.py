@@ -5,7 +5,8 @@ import sys
 
 import wit_world
 
-from guest.runtime import channel, entropy, heap, loop, runner, script, shims, stdlib, streams
+from guest.files import mounting
+from guest.runtime import channel, entropy, heap, importing, loop, runner, script, shims, stdlib, streams
 from guest.sdk import api
 
 _REHEARSED = """
@@ -51,7 +52,10 @@ def _bake():
     stdlib.load()
     for part in (shims, entropy, loop, api, streams):
         part.install()
+    importing.keep_html_parser()
     stdlib.seal()
+    mounting.install()
+    importing.install()
     runner.forget()
     # The runtime's own frames are not the script's to pay for.
     sys.setrecursionlimit(1030)

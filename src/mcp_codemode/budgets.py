@@ -9,6 +9,8 @@ ERROR_CHARS = 4500
 """Of that, the cause with its lines and hints."""
 CALL_LIST_CHARS = 2200
 """Of that, the calls by outcome."""
+FILES_CHARS = 500
+"""Of that, the attached files."""
 NOTES_CHARS = 500
 """The notes in a reply's last line."""
 PREFLIGHT_CHARS = 4000

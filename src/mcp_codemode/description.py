@@ -19,7 +19,8 @@ rows = await tools.SERVER.TOOL(key=value)  # keywords only; returns parsed JSON 
 more = await asyncio.gather(*(tools.SERVER.TOOL(id=r["id"]) for r in rows))
 For tools not shown below, first print(search_tools("step one", "step two")), one query per step, and call the stubs \
 as shown. describe_tool("server.tool") or ("server") shows more.
-Standard library only; no files or network."""
+No network or host files. Has stdlib, yaml, dateutil, bs4, openpyxl, pypdf, tabulate, markdown, jinja2.
+attach(data, name) gives the user a file; chart({label: n}, kind="bar") an image."""
 BACKGROUND = 'Long jobs reply "Still running": wait with resume. See list_runs(), stop_run(id).'
 
 INPUT_SCHEMA: Json = {
@@ -32,7 +33,7 @@ INPUT_SCHEMA: Json = {
     "required": ["code"],
 }
 
-GUIDE_TOKENS, BACKGROUND_TOKENS = 160, 22
+GUIDE_TOKENS, BACKGROUND_TOKENS = 202, 22
 TOKENS_PER_BYTE = 0.285
 """The budget in tokens. At 2,000 bytes it keeps the whole of `tools/list` under 700."""
 SIGNATURE_BYTES = (300, 220, 170, 135, 105)

@@ -10,6 +10,7 @@ import anyio
 
 from codemode_sandbox import Sandbox
 from mcp_codemode import description, files
+from mcp_codemode.attachments.folders import Folders
 from mcp_codemode.broker.approval import Consent, PendingCall
 from mcp_codemode.broker.audit import AuditLog
 from mcp_codemode.broker.policy import Rules, unmatched_patterns
@@ -52,7 +53,10 @@ class Core:
         self.upstreams = UpstreamGroup(config)
         self.catalog = LiveCatalog(self.upstreams)
         self.masker = Masker(config.secrets, self.upstreams.secrets)
-        self.sandbox = Sandbox(files.cache_dir(), memory_mb=settings.limits.memory_mb)
+        self.sandbox = Sandbox(
+            files.cache_dir(), memory_mb=settings.limits.memory_mb, packages=settings.sandbox.packages
+        )
+        self.folders = Folders(settings)
         self.history = History(settings)
         self.index = SearchIndex(settings.search)
         self.closing = asyncio.Event()
@@ -68,6 +72,7 @@ class Core:
             audit=AuditLog(settings.audit_log) if settings.audit_log else None,
             masker=self.masker,
             index=self.index,
+            folders=self.folders,
         )
         self.runs = Supervisor(services, self.closing)
         self._callers: dict[str, Caller] = {}
@@ -100,6 +105,7 @@ class Core:
                 async with self.sandbox, anyio.create_task_group() as tasks:
                     for work in (self.upstreams.run, self.index.run, self._follow_catalog):
                         tasks.start_soon(work)
+                    tasks.start_soon(asyncio.to_thread, self.folders.prune)
                     await self._stop.wait()
                     await self.runs.close()
                     for caller in self._callers.values():

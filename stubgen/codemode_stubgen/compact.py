@@ -16,7 +16,7 @@ from .spelling import fits_class, one_of, rules, sketch, spell
 from .text import CUT, clip, docstring, first_sentence, printable, quoted, size, tidy
 
 _OBSERVED = "observed in earlier results, not guaranteed"
-_MEDIA = "has .mime_type and .data"
+_MEDIA = "has .mime_type, .data (bytes) and .text"
 _SIGNATURE_WIDTHS = ((8, 8, 8), (8, 4, 4), (8, 4, 0), (8, 0, 0), (4, 0, 0))
 """How many keys an object shows in a required parameter, an optional one and the result, from most to least."""
 

@@ -16,7 +16,9 @@ from .text import docstring, one_line, quoted, tidy, with_facts
 _SHARED = (
     "Media",
     "ToolError",
+    "attach",
     "call_tool",
+    "chart",
     "describe_tool",
     "list_resources",
     "read_resource",

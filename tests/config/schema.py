@@ -13,6 +13,7 @@ PATH = ROOT / "docs" / "config.schema.json"
 _VARIABLE = {"type": "string", "pattern": "[$%]"}
 _SCALAR = {"type": ["string", "number", "boolean", "null"]}
 _TEXT = {"type": "string"}
+_DESCRIBED = ("McpServer", "OpenApiServer", "Settings", "Limits", "Search", "Files", "Sandbox")
 
 
 class _Generator(GenerateJsonSchema):
@@ -42,10 +43,7 @@ def build():
                 field = model["properties"][key] = {"anyOf": [field, _VARIABLE], "default": default}
             if "$ref" in field:
                 field.pop("default", None)
-            if name in ("McpServer", "OpenApiServer", "Settings", "Limits", "Search") and key not in (
-                "limits",
-                "search",
-            ):
+            if name in _DESCRIBED and key not in ("limits", "search", "files", "sandbox"):
                 field["description"] = meanings[key]
     blocks = {key: schema["properties"][key] for key in ("mcpServers", "openapi")}
     document = {

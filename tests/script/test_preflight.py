@@ -141,11 +141,20 @@ async def test_a_certain_failure_is_named(check, code, text):
         "import time\ntime.now()",
         "reslt.append(1)\nprint(totl)",
         "from __future__ import annotations\nimport os.path, collections.abc, tools.shop",
+        "import yaml, bs4, pypdf, tabulate, markdown, jinja2\nfrom dateutil import tz\nimport openpyxl.styles",
+        "attach(chart({'a': 1}), 'a.png')\nawait tools.attach('a')",
         "try: import pandas\nexcept ImportError: pass\nif x: import numpy\ndef f(): import scipy",
     ],
 )
 async def test_what_may_work_or_may_be_caught_is_let_through(check, code):
     assert await check(code) == []
+
+
+async def test_a_server_may_have_the_name_of_a_library_or_of_chart(check):
+    catalog = catalog_of({"markdown": [tool("convert")], "chart": [tool("draw")]})
+    assert await check("import markdown\nmarkdown.markdown('a')", catalog=catalog) == []
+    problems = await check("markdown.nope()\nchart.nope()\nchart.draw()", catalog=catalog)
+    assert [problem.unknown_tool for problem in problems] == ["markdown.nope", "chart.nope"]
 
 
 async def test_a_sessions_names_are_not_taken_for_servers(check, sandbox):
@@ -192,9 +201,8 @@ async def test_all_problems_are_explained_at_once_with_each_stub_once(sandbox):
     assert problems.splitlines() == [
         "Not run, and nothing was sent: 5 problems.",
         "line 1: import pandas",
-        "  The module 'pandas' is not available. Available: the standard library (json, re, math, statistics, "
-        "datetime, collections, itertools, csv, decimal, base64, hashlib, asyncio and more), without files, network "
-        "or processes.",
+        "  The module 'pandas' is not available. Read tables with openpyxl or the standard library's csv, group and "
+        "join with sqlite3, and print with tabulate.",
         f"line 2: {BAD}",
         f"  {COLOUR} (also line 5)",
         "line 4: tools.shop.ordr()",

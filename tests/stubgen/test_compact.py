@@ -63,7 +63,7 @@ def test_a_stub_shows_the_call_the_types_and_the_notes():
             tool(obj({"kwargs": STRING}, additionalProperties=INTEGER)),
             "(*, kwargs: str = ..., **kwargs_2: int) -> Any: ...",
         ),
-        (tool(obj({}), STRING | {"format": "binary"}), "() -> Media: ...  # has .mime_type and .data"),
+        (tool(obj({}), STRING | {"format": "binary"}), "() -> Media: ...  # has .mime_type, .data (bytes) and .text"),
         (tool(obj({}), STRING, observed=True), "() -> str: ...  # observed in earlier results, not guaranteed"),
     ],
 )

@@ -4,7 +4,8 @@ import sys
 import traceback
 
 from guest.diagnosis import hints
-from guest.limits import MAX_HINT_CHARS, MAX_MESSAGE_CHARS
+from guest.files import tree
+from guest.limits import MAX_HINT_CHARS, MAX_MESSAGE_CHARS, MB
 from guest.runtime import script, state
 from guest.sdk import values
 
@@ -27,7 +28,10 @@ def line_for(error, memory_mb):
         sites += _sites(error)
     if isinstance(error, MemoryError):
         message = f"MemoryError: the script passed its memory limit of {memory_mb} MB (limits.memoryMb)."
-        return line("memory", message, sites, "Work on one page at a time, and keep only the fields that are needed.")
+        hint = "Work on one page at a time, and keep only the fields that are needed."
+        if (used_mb := tree.used_bytes() // MB) > memory_mb // 8:
+            hint = f"Files are kept in memory too, and hold {used_mb} MB. Remove those that are no longer needed."
+        return line("memory", message, sites, hint)
     if isinstance(error, RecursionError):
         message = f"{_describe(error)} (the recursion limit is about {round(sys.getrecursionlimit(), -2):,} calls)"
         return line("recursion", message, sites, "Check the base case, or use a loop.")

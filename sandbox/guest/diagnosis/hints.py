@@ -3,6 +3,7 @@
 import asyncio
 import builtins
 import difflib
+import errno
 import json
 import sys
 import traceback
@@ -11,24 +12,27 @@ import zoneinfo
 
 from guest.diagnosis import failed_operand
 from guest.diagnosis.shapes import shape
+from guest.files import tree
+from guest.libraries import LIBRARIES, advice_for
 from guest.runtime import script, state
 from guest.runtime.shims import Unavailable
 from guest.sdk import api
 from guest.sdk.calls import Call, ToolError
 
-_EVERYDAY = (
-    "collections, itertools, functools, re, math, statistics, decimal, datetime, zoneinfo, csv, json, sqlite3, "
-    "hashlib, base64, urllib.parse, html, xml"
-)
-_INSTEAD = {
-    **dict.fromkeys(("pandas", "polars", "numpy", "scipy"), "Use lists, collections, statistics or sqlite3."),
-    **dict.fromkeys(("requests", "httpx", "aiohttp", "urllib3", "ssl"), "There is no network: call a tool."),
-    **dict.fromkeys(("pytz", "dateutil"), "Use datetime and zoneinfo."),
-    **dict.fromkeys(("bs4", "lxml"), "Use html.parser or xml.etree.ElementTree."),
-}
 _HOMES = ("collections", "datetime", "itertools", "functools", "typing", "dataclasses", "decimal", "zoneinfo", "math")
 _USE_TOOLS = "Scripts reach the outside only through tools: find one with search_tools(...)."
+_OWN_FILES = (
+    "A script's files are its own, and start empty. For the user's files, use a file server's tool: "
+    'search_tools("read file"). To hand the user a file, use attach(path).'
+)
+_WRAP = "This wants a path or an open file. For content, pass io.BytesIO(data), or io.BytesIO(media.data)."
 _AWAIT = "Put `await` before the call, in brackets if more follows: `(await tools.server.tool(...))['key']`."
+_NOT_A_FILE = (
+    "object has no attribute 'seek'",
+    "os.PathLike object, not Media",
+    "embedded null",
+    "openpyxl does not support b",
+)
 _UNAWAITED = (
     "was not awaited",
     "'coroutine' object",
@@ -49,8 +53,14 @@ def hint_for(error):
         return _name_hint(error)
     if isinstance(error, Unavailable):
         return _USE_TOOLS
-    if isinstance(error, OSError) and (error.filename is not None or "temporary directory" in text):
-        return f"The sandbox has no files; io.StringIO holds text in memory. {_USE_TOOLS}"
+    if isinstance(error, OSError) and error.filename is not None:
+        return _file_hint(error)
+    if isinstance(error.__cause__, FileNotFoundError) or "determine home directory" in text:
+        return _OWN_FILES
+    if any(sign in text for sign in _NOT_A_FILE) and not isinstance(error, KeyError):
+        return _WRAP
+    if "tree builder" in text:
+        return advice_for("lxml")
     if isinstance(error, EOFError) and "reading a line" in text:
         return "A script has no input. Put the value in the script."
     if isinstance(error, zoneinfo.ZoneInfoNotFoundError):
@@ -85,13 +95,22 @@ def _import_hint(error):
     root = (error.name or "").partition(".")[0]
     if isinstance(getattr(builtins, root, None), api.Server):
         return f"{root} is a server: write `from tools import {root}`."
-    available = f"Only the standard library is available ({_EVERYDAY} and so on), and nothing can be installed."
-    return f"{available} {_INSTEAD.get(root, '')}".strip()
+    return advice_for(root)
+
+
+def _file_hint(error: OSError) -> str:
+    if error.errno == errno.EROFS or (isinstance(error, PermissionError) and tree.is_mounted(error.filename)):
+        return "The libraries' folders are read-only. Write to the current folder or to /tmp."
+    if error.errno == errno.ENAMETOOLONG:
+        return _WRAP
+    if not isinstance(error, FileNotFoundError):
+        return ""
+    return _OWN_FILES
 
 
 def _name_hint(error):
     name = error.name or ""
-    if name in sys.stdlib_module_names and name in sys.modules:
+    if name in LIBRARIES or (name in sys.stdlib_module_names and name in sys.modules):
         return f"Add `import {name}`."
     frame = _innermost_frame(error)
     if own := _nearest(name, [*frame.f_locals, *frame.f_globals], cutoff=0.8):

@@ -3,6 +3,7 @@
 Instances share the image's memory until they write to it, and copying those pages is most of a short run's cost.
 """
 
+import _io
 import gc
 import sys
 import types
@@ -43,4 +44,6 @@ def list_objects():
                 queue += item
     _immortals.extend(item for item in found.values() if not sys._is_immortal(item))
     addresses = array("I", (address for item in _immortals for address in (id(item), id(type(item)))))
-    (MADE / "objects.bin").write_bytes(addresses)
+    # By now `open` means the files in memory.
+    with _io.open(MADE / "objects.bin", "wb") as file:
+        file.write(addresses)

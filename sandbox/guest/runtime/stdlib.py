@@ -1,4 +1,4 @@
-"""Loads the standard library while the image is built, since an instance has no files to import from."""
+"""Loads the standard library while the image is built, since an instance does not have its files."""
 
 import importlib
 import importlib.machinery

@@ -1,5 +1,6 @@
 """The names that every script starts with. Tools are lazy proxies, so a run costs the same whatever the catalog."""
 
+import binascii
 import builtins
 import importlib.machinery
 import pydoc
@@ -8,8 +9,8 @@ import types
 from collections.abc import Mapping
 
 from guest import predefined
-from guest.runtime import script, state
-from guest.sdk import calls, values
+from guest.runtime import channel, script, state
+from guest.sdk import calls, handing, media, values
 from guest.sdk.calls import ToolError
 
 
@@ -43,6 +44,10 @@ class Runs(_Ready, list):
     pass
 
 
+class Chart(_Ready, media.Media):
+    pass
+
+
 class Match(AttributeDict):
     def __call__(self, /, *args, **kwargs):
         return Tool(self.server, self.name)(*args, **kwargs)
@@ -72,13 +77,13 @@ class Tool:
     def _call(self, args, kwargs, raw):
         site = script.caller()
         try:
-            args, kwargs, media = values.arguments_json(args, kwargs)
+            args, kwargs, has_media = values.arguments_json(args, kwargs)
         except values.Unsendable as problem:
             request = ToolError(f"{self._path} was not called: {problem}.", self._path)
         else:
             request = (
                 f'{self._prefix},"args":{args},"kwargs":{kwargs},"raw":{raw},'
-                f'"line":{_line(site)},"media":{"true" if media else "false"}}}'
+                f'"line":{_line(site)},"media":{"true" if has_media else "false"}}}'
             )
         return (_RawCall if raw == "true" else calls.Call)(self._path, request, site)._in_style()
 
@@ -227,6 +232,26 @@ def list_runs(limit=10):
 def stop_run(run_id):
     """Stop a run that is still going. It can be resumed later."""
     return Text(_ask("stop_run", run_id=run_id))
+
+
+def attach(data: object, name: str | None = None) -> Text:
+    """Hand the user a file: attach(path), or attach(data, name) for bytes, text or media. Returns where it is."""
+    name, content = handing.named_content(data, name)
+    path = _ask("attach", name=name, data=binascii.b2a_base64(content, newline=False).decode())
+    image = media.as_image(content)
+    if image and media.has_room_for(image):
+        channel.attach(repr(image))
+    return Text(path)
+
+
+def chart(data: Mapping, kind: str = "bar", title: str = "", x_label: str = "", y_label: str = "") -> Chart:
+    """A PNG of {label: number} or {series: {label: number}}, to return or attach. Kinds: bar, line, scatter, pie."""
+    request = {"data": data, "kind": kind, "title": title, "x_label": x_label, "y_label": y_label}
+    try:
+        _, payload, _ = values.arguments_json((), request)
+    except values.Unsendable as problem:
+        raise ToolError(f"No chart: {problem}. Values must be finite numbers, or None for a gap.") from None
+    return Chart("image/png", calls.Call(None, f"chart {payload}", script.caller())._block())
 
 
 tools = Tools("tools")

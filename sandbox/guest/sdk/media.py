@@ -4,11 +4,13 @@ import binascii
 import re
 from functools import cached_property
 
+from guest.limits import MAX_MEDIA_BYTES, MB
 from guest.runtime import state
 
 _PLACEHOLDER = re.compile(r"<media (\d+): ")
 # A placeholder may outlive its object, as in f"{await tools.chart.draw()}", so every one that was made is kept.
 _named = []
+_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 
 
 class Media:
@@ -20,6 +22,10 @@ class Media:
     @cached_property
     def data(self):
         return binascii.a2b_base64(self._base64)
+
+    @property
+    def text(self):
+        return self.data.decode("utf-8-sig")
 
     def __repr__(self):
         if self._number is None:
@@ -36,6 +42,19 @@ class Media:
 
     def __hash__(self):
         return hash(self._base64)
+
+
+def as_image(data: bytes) -> Media | None:
+    for signature, mime_type in _SIGNATURES.items():
+        if data.startswith(signature):
+            return Media(mime_type, binascii.b2a_base64(data, newline=False).decode())
+    return None
+
+
+def has_room_for(image: Media) -> bool:
+    """Whether an attached image is also shown. Hosts refuse large ones, and too many would stop the run."""
+    shown = sum(len(item._base64) for item in state.run.attached)
+    return len(image._base64) <= 5 * MB and shown <= MAX_MEDIA_BYTES // 2
 
 
 def revive(fields):

@@ -17,7 +17,7 @@ from collections import UserString
 from collections.abc import Awaitable, Iterable, Mapping, Set
 
 from guest.limits import MAX_JSON_DEPTH
-from guest.sdk.media import Media
+from guest.sdk.media import Media, as_image
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _AS_TEXT = (uuid.UUID, pathlib.PurePath, UserString, ipaddress._IPAddressBase, datetime.tzinfo)
@@ -162,6 +162,8 @@ class _Value(_Converter):
     def binary(self, value):
         if isinstance(value, Media):
             return repr(value)
+        if image := as_image(bytes(value)):
+            return repr(image)
         try:
             return bytes(value).decode()
         except UnicodeDecodeError:

@@ -93,6 +93,10 @@ def run(
     resume: Annotated[
         str, typer.Option(help="An earlier run, whose completed calls are not repeated. Needs no script.")
     ] = "",
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", file_okay=False, resolve_path=True, help="The folder for files that it attaches."),
+    ] = None,
     config: ConfigPath = None,
 ) -> None:
     """Run one script to its end, printing its output as it comes. Exits 1 if it failed."""
@@ -101,7 +105,7 @@ def run(
     given = sum(source is not None for source in (file, code))
     if given > 1 or not (given or resume):
         raise typer.BadParameter("give one of FILE, - or -c CODE, or only --resume ID.")
-    raise typer.Exit(scripts.run(config, scripts.read(file) if file is not None else code or "", resume))
+    raise typer.Exit(scripts.run(config, scripts.read(file) if file is not None else code or "", resume, out))
 
 
 @app.command()

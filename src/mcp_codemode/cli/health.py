@@ -15,6 +15,7 @@ from mcp_codemode.budgets import count
 from mcp_codemode.catalog import Section
 from mcp_codemode.cli.catalog import CONNECT_SECONDS
 from mcp_codemode.cli.lifetime import open_core, run_until_signalled
+from mcp_codemode.cli.packages import check_packages, print_packages
 from mcp_codemode.config.models import Config
 from mcp_codemode.gateway import Core
 from mcp_codemode.models import Json
@@ -70,7 +71,9 @@ def doctor(config: Path | None, *, as_json: bool) -> int:
                 "destructive": _destructive(core),
                 "warnings": exposed_folders(core.config),
             }
+            findings["packages"] = await check_packages(core) if findings["sandbox"]["ok"] else {}
         findings["ok"] = findings["sandbox"]["ok"] and all(s["state"] == "ready" for s in findings["upstreams"])
+        findings["ok"] &= not any(findings["packages"].values())
         if as_json:
             print(json.dumps(findings, indent=2))
         else:
@@ -146,6 +149,12 @@ def exposed_folders(config: Config) -> list[str]:
                     f"{name} is given {given}, which holds the gateway's {' and '.join(held)}. A script could read "
                     "or change that through it. Give it a narrower folder."
                 )
+    for folder in config.codemode.sandbox.packages:
+        if held := [k for k, path in ours.items() if path and path.resolve().is_relative_to(folder.resolve())]:
+            warnings.append(
+                f"sandbox.packages has {folder}, which holds the gateway's {' and '.join(held)}. A script can read "
+                "all of it. Give the packages a folder of their own."
+            )
     return warnings
 
 
@@ -161,6 +170,7 @@ def _print_findings(findings: Json) -> None:
             print(f"\n{server['name']}: {server['cause']}")
     without, with_ = (size // BYTES_PER_TOKEN for size in findings["context"].values())
     print(f"\nSandbox: {findings['sandbox']['detail']}\nSearch: {findings['search']}")
+    print_packages(findings["packages"])
     print(f"Context for tool definitions: about {without:,} tokens without the gateway, {with_:,} with it")
     _print_destructive(findings["destructive"])
     for warning in findings["warnings"]:

@@ -6,13 +6,18 @@ from collections.abc import Coroutine
 from pathlib import Path
 
 from mcp_codemode.config import load_config
+from mcp_codemode.config.models import Files
 from mcp_codemode.gateway import Core
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
-def open_core(config: Path | None) -> Core:
+def open_core(config: Path | None, output: Path | None = None) -> Core:
+    """`output` takes the place of `files.output`."""
     loaded = load_config(config)
+    if output:
+        settings = loaded.codemode.model_copy(update={"files": Files(output=output)})
+        loaded = loaded.model_copy(update={"codemode": settings})
     return Core(loaded, loaded.codemode.limits.for_commands())
 
 

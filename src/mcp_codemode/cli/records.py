@@ -12,6 +12,7 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from mcp_codemode import files
+from mcp_codemode.attachments.folders import Folders
 from mcp_codemode.budgets import count
 from mcp_codemode.config import load_config
 from mcp_codemode.config.models import Settings
@@ -24,12 +25,14 @@ from mcp_codemode.store.records import CallRecord, Head
 def runs(config: Path | None, run_id: str | None, *, clear: bool, stop: bool, limit: int, as_json: bool) -> None:
     # Records need no config unless they are in another store, and users of `install` have no default one.
     configured = config or os.environ.get("MCP_CODEMODE_CONFIG") or (files.config_dir() / "config.json").exists()
-    history = History(load_config(config).codemode if configured else Settings())
+    settings = load_config(config).codemode if configured else Settings()
+    history = History(settings)
 
     async def show() -> None:
         try:
             if clear:
                 deleted = await history.clear()
+                Folders(settings).clear()
                 print(json.dumps({"deleted": deleted}) if as_json else f"Deleted {count(deleted, 'run')}.")
             elif run_id and stop:
                 said = await history.stop(run_id, None)

@@ -9,10 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from codemode_sandbox import MAX_SCRIPT_BYTES
+from mcp_codemode.attachments import folders
 from mcp_codemode.broker.approval import Consent, PendingCall, question
 from mcp_codemode.cli.lifetime import open_core, run_until_signalled
-from mcp_codemode.errors import ConfigError
+from mcp_codemode.errors import ConfigError, Refusal
 from mcp_codemode.runs.audience import Channel
+from mcp_codemode.runs.reply import Reply
 
 
 def read(file: str) -> str:
@@ -26,7 +28,7 @@ def read(file: str) -> str:
         raise ConfigError(f"The script {file} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
 
 
-def run(config: Path | None, code: str, resume: str) -> int:
+def run(config: Path | None, code: str, resume: str, out: Path | None) -> int:
     line_is_open = False
 
     def show(text: str) -> None:
@@ -36,15 +38,28 @@ def run(config: Path | None, code: str, resume: str) -> int:
             print(text, end="", flush=True)
 
     async def execute() -> int:
-        async with open_core(config) as core:
+        async with open_core(config, out) as core:
             channel = Channel(ask=_ask if sys.stdin and sys.stdin.isatty() else None, printed=show)
             reply = await core.runs.execute(core.caller(), channel, code, "", resume, to_the_end=True)
+            if out:
+                _collect_files(reply, out)
             if line_is_open:
                 print()
             print(reply.text(core.limits.output_chars, with_output=False), flush=True)
         return 0 if reply.ok else 1
 
     return run_until_signalled(execute())
+
+
+def _collect_files(reply: Reply, out: Path) -> None:
+    """A run that was only waited for has put its files where its own gateway does."""
+    for index, file in enumerate(reply.files):
+        if Path(file.path).parent == out:
+            continue
+        try:
+            reply.files[index] = folders.place(out, file.name, folders.read(file))
+        except Refusal as refusal:
+            print(f"{file.name} was not copied to {out}. {refusal}", file=sys.stderr)
 
 
 async def _ask(calls: Sequence[PendingCall]) -> Consent:

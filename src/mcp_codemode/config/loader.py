@@ -8,7 +8,7 @@ from typing import Any
 
 from mcp_codemode.config import dialects, documents, secrets
 from mcp_codemode.config.mistakes import Mistake, keys_of, nearest, spell, table_at, validate
-from mcp_codemode.config.models import Config, McpServer, OpenApiServer, Settings
+from mcp_codemode.config.models import Config, Files, McpServer, OpenApiServer, Sandbox, Settings
 from mcp_codemode.config.servers import expand_all, mcp_server, openapi_server
 from mcp_codemode.config.variables import Scope, expand_home, workspace_of
 from mcp_codemode.errors import ConfigError
@@ -111,7 +111,9 @@ def _settings(raw: Any, scope: Scope) -> Settings:
     if search.model and (search.model.startswith((".", "~")) or os.path.exists(scope.path(search.model))):
         search = search.model_copy(update={"model": str(scope.path(search.model))})
     audit_log = scope.path(str(settings.audit_log)) if settings.audit_log else None
-    return settings.model_copy(update={"search": search, "audit_log": audit_log})
+    files = Files(output=scope.path(str(settings.files.output))) if settings.files.output else Files()
+    sandbox = Sandbox(packages=tuple(scope.path(str(folder)) for folder in settings.sandbox.packages))
+    return settings.model_copy(update={"search": search, "audit_log": audit_log, "files": files, "sandbox": sandbox})
 
 
 def _warn_of_strays(names: set[str]) -> None:

@@ -101,6 +101,14 @@ class Records(Model):
         return (self.days or 1) * 86400
 
 
+class Files(Model):
+    output: Path | None = None
+
+
+class Sandbox(Model):
+    packages: tuple[Path, ...] = ()
+
+
 class Caller(Model):
     token: str = Field(min_length=1, repr=False)
     policy: Policy | None = None
@@ -122,6 +130,8 @@ class Settings(Model):
     search: Search = Search()
     policy: Policy = Policy()
     records: Records = Records()
+    files: Files = Files()
+    sandbox: Sandbox = Sandbox()
     audit_log: Path | None = None
     http: Http = Http()
     store: str | None = None

@@ -57,7 +57,7 @@ class PastRun:
         if record.shown is None:
             reply.shown = shown_value(record.value_json)
         reply.media = [Media(*item) for item in record.media]
-        reply.error, reply.notes = record.error, list(record.notes)
+        reply.error, reply.notes, reply.files = record.error, list(record.notes), record.files
         reply.resumable, reply.partial, reply.recorded = self.resumable, self.partial, not self.pruned
         if head.status in ("cancelled", "stopped") and self.resumable:
             reply.advice = go_on_as_it_is(head.id)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from codemode_sandbox import Failure, Media
-from mcp_codemode.budgets import ERROR_CHARS, FAILURE_CHARS, NOTES_CHARS, clip, count, cut
+from mcp_codemode.budgets import ERROR_CHARS, FAILURE_CHARS, FILES_CHARS, NOTES_CHARS, clip, count, cut
 from mcp_codemode.runs.call_list import HEADINGS, call_list
-from mcp_codemode.store.records import CallRecord
+from mcp_codemode.store.records import Attachment, CallRecord
 
 
 @dataclass
@@ -20,6 +20,7 @@ class Reply:
     """The script's value, as text."""
     value_json: str | None = None
     media: Sequence[Media] = ()
+    files: list[Attachment] = field(default_factory=list)
     error: str = ""
     notes: list[str] = field(default_factory=list)
     recorded: bool = True
@@ -40,12 +41,12 @@ class Reply:
         body = self.output.removesuffix("\n") if with_output else ""
         if self.shown is not None:
             body = f"{body}\n{self.shown}" if self.output and with_output else self.shown
-        opening, ending = self._still_running(), [self._last_line()]
+        opening, ending = self._still_running(), [self._attached(), self._last_line()]
         if not self.ok:
             calls = call_list(self.calls, running=self.running, partial=self.partial)
             ending = [cut(self.error, ERROR_CHARS), calls, self._advice(), *ending]
             output_chars = min(output_chars, FAILURE_CHARS - sum(len(part) + 1 for part in (opening, *ending)))
-        elif self.calls and not body.strip() and not self.output.strip():
+        elif self.calls and not self.files and not body.strip() and not self.output.strip():
             body = "The script made calls but printed nothing. Print what you need"
             if self.recorded:
                 body += f"; recall({self.run_id!r}).calls has the results, so do not repeat writes"
@@ -60,6 +61,11 @@ class Reply:
             f'Still running{waiting}; this is not its answer yet. To wait for that, pass resume="{self.run_id}" and '
             f'code="". To stop it, run stop_run("{self.run_id}").'
         )
+
+    def _attached(self) -> str:
+        lines = "\n".join(f"Attached: {file.path} ({count(file.size, 'byte')})" for file in self.files)
+        # A failure's own text comes first. The links name every file all the same.
+        return lines if self.ok else cut(lines, FILES_CHARS)
 
     def _how_to_recall(self) -> str:
         if not self.recorded:

@@ -10,9 +10,11 @@ import msgspec
 from codemode_sandbox import Failure, Reply
 from codemode_sandbox.limits import MAX_STRAND_DEPTH
 from mcp_codemode import jsonio
+from mcp_codemode.attachments.attaching import Attaching
 from mcp_codemode.broker.route import LIST_RESOURCES, READ_RESOURCE, Request, Scope
 from mcp_codemode.budgets import count
 from mcp_codemode.catalog import Catalog, Entry
+from mcp_codemode.charts.charting import Charting
 from mcp_codemode.errors import BadArguments, CallError, CodemodeError, Refusal
 from mcp_codemode.models import Json, Result
 from mcp_codemode.runs.history import UnknownRun
@@ -87,6 +89,8 @@ class ScriptHost:
         self._unread_media = 0
         self._bad_calls: dict[str, str] = {}
         self._notes: list[str] = []
+        self._attaching = Attaching(services.folders, services.masker, run.recorder.head.lineage, run.reply.files)
+        self._charting = Charting(services.masker, self._notes)
 
     def __call__(
         self, op: str, payload: Json, deliver: Callable[[Reply], None]
@@ -129,6 +133,7 @@ class ScriptHost:
             task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks)
+        await self._charting.close()
 
     async def _call(self, request: Request, deliver: Callable[[Reply], None]) -> Reply | None:
         def hand_over(result: Result) -> None:
@@ -166,6 +171,10 @@ class ScriptHost:
                 return self._discovery.describe(msgspec.convert(payload.get("paths", []), list[str]))
             case "names":
                 return self._discovery.names(msgspec.convert(payload.get("server"), str | None))
+            case "attach":
+                return self._attaching.attach(payload)
+            case "chart":
+                return self._charting.draw(payload)
             case "list_runs":
                 return self._control.list_runs(self._run, msgspec.convert(payload, _ListRuns).limit)
             case "stop_run":

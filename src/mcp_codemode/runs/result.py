@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 from codemode_sandbox import Media
@@ -25,12 +26,15 @@ class RunResult:
     """What the script printed or returned of images and audio. Each has `.mime_type` and base64 `.data`."""
     running: bool = False
     """The run goes on in the background. Pass its id as `resume`, with empty code, to wait for it."""
+    files: Sequence[Path] = ()
+    """What the script attached, also if it failed afterwards."""
     _value_json: str | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, reply: Reply, output_chars: int) -> Self:
         text = reply.text(output_chars)
-        return cls(reply.ok, text, reply.run_id, list(reply.calls), reply.media, reply.running, reply.value_json)
+        calls, files = list(reply.calls), [Path(file.path) for file in reply.files]
+        return cls(reply.ok, text, reply.run_id, calls, reply.media, reply.running, files, reply.value_json)
 
     @cached_property
     def value(self) -> Any:

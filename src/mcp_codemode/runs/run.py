@@ -245,7 +245,7 @@ class Run:
         head.seconds, head.reply_bytes = reply.seconds, len(reply.text(self._services.limits.output_chars).encode())
         self.told = self.audience.is_present and head.status != "cancelled"
         head.unreported = not self.told and self.has_written
-        ending = RunRecord(value_json=reply.value_json, error=reply.error, notes=reply.notes)
+        ending = RunRecord(value_json=reply.value_json, error=reply.error, notes=reply.notes, files=reply.files)
         if reply.shown != shown_value(reply.value_json):
             ending.shown = reply.shown
         if self.background:

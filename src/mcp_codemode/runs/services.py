@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from codemode_sandbox import Sandbox
+from mcp_codemode.attachments.folders import Folders
 from mcp_codemode.broker.audit import AuditLog
 from mcp_codemode.broker.route import Broker
 from mcp_codemode.catalog import LiveCatalog
@@ -25,3 +26,4 @@ class Services:
     audit: AuditLog | None
     masker: Masker
     index: SearchIndex
+    folders: Folders

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from codemode_sandbox import available_modules
+from codemode_sandbox.libraries import advice_for
 from codemode_sandbox.predefined import SDK_NAMES, YIELDING_NAMES
 from codemode_stubgen import stub
 from mcp_codemode import jsonio
@@ -30,7 +31,6 @@ This is Python, not JavaScript. For example:
 rows = await tools.SERVER.TOOL(key="value")
 print([row["id"] for row in rows])"""
 _JAVASCRIPT_GLOBALS = frozenset({"console", "JSON", "Promise"})
-_MODULES = "json, re, math, statistics, datetime, collections, itertools, csv, decimal, base64, hashlib, asyncio"
 
 
 @dataclass(frozen=True)
@@ -135,12 +135,12 @@ def _import_problems(script: Script, catalog: Catalog) -> Iterator[Problem]:
             continue
         for module in modules:
             root = module.partition(".")[0]
-            if root == "tools" or module in available_modules():
+            if root == "tools" or root in script.packages or module in available_modules():
                 continue
             if section := catalog.section(root):
                 advice = f"For the server, use tools.{section.python_name}, which needs no import."
             else:
-                advice = f"Available: the standard library ({_MODULES} and more), without files, network or processes."
+                advice = advice_for(module)
             yield Problem(node.lineno, f"The module {module[:80]!r} is not available. {advice}")
 
 
@@ -182,7 +182,8 @@ def _resolved(path: Path, script: Script, catalog: Catalog, rebound: set[str]) -
         return _from_star_import(path, survey.star_imports, catalog)
     section = catalog.section(root)
     is_taken = (root in PREDEFINED and root not in YIELDING_NAMES) or root in sys.stdlib_module_names
-    is_bare = section and section.python_name == root and not is_taken
+    is_imported = root in script.packages and root in survey.bindings
+    is_bare = section and section.python_name == root and not is_taken and not is_imported
     return ("tools", *path) if is_bare else path
 
 

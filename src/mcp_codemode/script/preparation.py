@@ -2,7 +2,7 @@
 
 import ast
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from codemode_sandbox import Sandbox
 from mcp_codemode.script import repair
@@ -22,6 +22,8 @@ class Script:
     """None if it has none, or if it is too large or too deep to check."""
     mistake: Mistake | None
     survey: Survey
+    packages: frozenset[str] = frozenset()
+    """The libraries and the user's own packages, by top-level name."""
 
     @property
     def bound_names(self) -> set[str]:
@@ -37,6 +39,10 @@ class Script:
 
 async def prepare(code: str, sandbox: Sandbox) -> Script:
     """Repair and parse. A syntax error is part of the result."""
+    return replace(await _read(code, sandbox), packages=sandbox.packages)
+
+
+async def _read(code: str, sandbox: Sandbox) -> Script:
     sent = Reading(code)
     verdict = accepted_here(code)
     if verdict and not repair.swallows_code(code):

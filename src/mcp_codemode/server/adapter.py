@@ -20,7 +20,7 @@ from mcp_codemode.errors import CallError
 from mcp_codemode.gateway import Core
 from mcp_codemode.models import Json
 from mcp_codemode.runs.callers import Caller
-from mcp_codemode.server import passthrough
+from mcp_codemode.server import attachments, passthrough
 from mcp_codemode.server.conversation import Context, Conversation, Conversations, ToolResponse, error_result
 from mcp_codemode.server.roots import Roots
 from mcp_codemode.version import __version__
@@ -63,6 +63,9 @@ class Adapter:
             on_call_tool=self._call_tool,
             on_list_prompts=self._list_prompts,
             on_get_prompt=self._get_prompt,
+            on_list_resources=attachments.list_none,
+            on_list_resource_templates=attachments.list_no_templates,
+            on_read_resource=self._read_resource,
             on_subscriptions_listen=self.listen,
         )
         self._roots = None if shared else Roots(self.server, core.upstreams)
@@ -138,6 +141,11 @@ class Adapter:
             raise MCPError(types.INTERNAL_ERROR, self._core.masker.text(f"{server}: {error or 'no answer'}")) from None
         return types.GetPromptResult.model_validate(self._core.masker.copy(result))
 
+    async def _read_resource(
+        self, context: Context, params: types.ReadResourceRequestParams
+    ) -> types.ReadResourceResult:
+        return await attachments.read(self._core.history, self._identify(context).name, params.uri)
+
     async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> ToolResponse:
         caller, arguments = self._identify(context), params.arguments or {}
 
@@ -172,7 +180,10 @@ class Adapter:
             reply.notes = [*reply.notes, f"unknown argument ignored: {', '.join(unknown[:5])}"]
         text = types.TextContent(text=reply.text(self._core.limits.output_chars))
         media = [passthrough.media_block(item.mime_type, item.data) for item in reply.media]
-        return types.CallToolResult(content=[text, *media], is_error=not reply.ok)
+        return types.CallToolResult(
+            content=[text, *media, *attachments.links(reply, conversation.context.protocol_version)],
+            is_error=not reply.ok,
+        )
 
     async def _call_directly(
         self, caller: Caller, conversation: Conversation, name: str, arguments: Json

@@ -150,7 +150,7 @@ def schema(shape: Shape) -> Json:
 def _schema(shape: Shape) -> Json:
     if "media" in shape.kinds:
         # Only as a whole result does the binary format mean a media object; elsewhere a stub would say `bytes`.
-        return {"description": "may be media, with .mime_type and .data"}
+        return {"description": "may be media, with .mime_type, .data (bytes) and .text"}
     kinds = shape.kinds - {"integer"} if "number" in shape.kinds else shape.kinds
     options = [_option(shape, kind) for kind in sorted(kinds, key=lambda kind: (kind == "null", kind))]
     return {"anyOf": options} if len(options) > 1 else options[0] if options else {}

@@ -6,6 +6,7 @@ Both are MessagePack maps. A new field needs a default, so that older records ke
 import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -111,6 +112,19 @@ def digest_in_place_of(arguments_json: bytes) -> bytes:
     return b'%s%s"' % (_TOO_LARGE, hashlib.sha256(arguments_json).hexdigest().encode())
 
 
+class Attachment(msgspec.Struct, frozen=True):
+    """A file that a script handed to the user."""
+
+    path: str
+    mime_type: str
+    size: int
+    sha256: str
+
+    @property
+    def name(self) -> str:
+        return PurePath(self.path).name
+
+
 class RunRecord(msgspec.Struct, omit_defaults=True):
     """A run's record, or a chunk of it. A chunk may be stored twice."""
 
@@ -127,6 +141,7 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
     notes: list[str] = []
     media: list[tuple[str, str]] = []
     """Types and base64. Kept only for a reply that is still to be fetched."""
+    files: list[Attachment] = []
 
 
 class RunRecordV1(RunRecord):

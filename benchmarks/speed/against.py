@@ -1,0 +1,43 @@
+"""This checkout beside another: `python -m benchmarks.speed.against OTHER`. Both need their sandbox built."""
+
+import argparse
+import asyncio
+import os
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from benchmarks.speed import work
+from benchmarks.speed.harness import HERE, interleaved, launch, ratio, row, scratch_config, scripted, spread
+
+MAX_RATIO = 1.05
+# With no pause, what a worker does between runs counts too.
+CASES = [(work.ONE, 0.05), (work.ONE, 0), (work.CHAIN, 0.05), (work.LARGE, 0.05)]
+
+
+async def measure(other: Path, rounds: int) -> bool:
+    async with AsyncExitStack() as stack:
+        clients = []
+        for root in (HERE.parent.parent, other.resolve()):
+            config = stack.enter_context(scratch_config(search={"backend": "keyword"}))
+            path = os.pathsep.join(str(root / part) for part in ("src", "sandbox", "stubgen"))
+            command = (sys.executable, "-m", "mcp_codemode", "serve", "--config", config)
+            client = launch(*command, PYTHONPATH=path, MCP_CODEMODE_STATE_DIR=str(config.parent))
+            clients.append(await stack.enter_async_context(client))
+        row("Work, ms", "This checkout", "The other", "Ratio", header=True)
+        ratios = []
+        for each, pause in CASES:
+            ours, theirs = await interleaved([scripted(client, each) for client in clients], rounds, pause=pause)
+            ratios.append(ratio(ours, theirs))
+            row(
+                each.name if pause else f"{each.name}, with no pause", spread(ours), spread(theirs), f"{ratios[-1]:.2f}"
+            )
+    return max(ratios) <= MAX_RATIO
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Exits 1 if this checkout is more than 5% slower at anything.")
+    parser.add_argument("other", type=Path)
+    parser.add_argument("--rounds", type=int, default=101)
+    options = parser.parse_args()
+    sys.exit(0 if asyncio.run(measure(options.other, options.rounds)) else "A mark was missed.")

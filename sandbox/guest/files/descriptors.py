@@ -1,0 +1,203 @@
+"""Open files: the descriptors of `os`, and `open` on top of them with Python's own buffering and decoding."""
+
+import _io
+import errno
+import io
+import itertools
+import os
+import posix
+import time
+from collections.abc import Buffer, Callable
+from dataclasses import dataclass
+from typing import IO, Any
+
+from guest.files import tree
+from guest.files.tree import AnyPath
+
+_CREATING = {"r": 0, "w": os.O_CREAT | os.O_TRUNC, "x": os.O_CREAT | os.O_EXCL, "a": os.O_CREAT | os.O_APPEND}
+# Far above the real descriptors, which the libraries' files get.
+_FIRST = 1000
+_numbers = itertools.count(_FIRST)
+
+
+@dataclass
+class _Opened:
+    file: tree.File
+    flags: int
+    position: int = 0
+
+
+_opened: dict[int, _Opened] = {}
+
+
+def _get(fd: int, access: int = os.O_RDWR) -> _Opened:
+    # In WASI, O_RDONLY and O_WRONLY are a bit each, and O_RDWR is both.
+    if fd not in _opened or not _opened[fd].flags & access:
+        raise tree.error(errno.EBADF, fd)
+    return _opened[fd]
+
+
+def os_open(path: AnyPath, flags: int, mode: int = 0o777, *, dir_fd: None = None) -> int:
+    file = tree.find_file(path, flags)
+    if file.database:
+        file.data[:] = file.database.content()
+        if flags & os.O_WRONLY:
+            file.database = None
+    fd = next(_numbers)
+    _opened[fd] = _Opened(file, flags if flags & os.O_RDWR else flags | os.O_RDONLY)
+    if flags & os.O_TRUNC:
+        ftruncate(fd, 0)
+    return fd
+
+
+def close(fd: int) -> None:
+    _get(fd)
+    del _opened[fd]
+
+
+def read(fd: int, size: int) -> bytes:
+    opened = _get(fd, os.O_RDONLY)
+    with memoryview(opened.file.data) as view:
+        data = bytes(view[opened.position : opened.position + size])
+    opened.position += len(data)
+    return data
+
+
+def write(fd: int, data: Buffer) -> int:
+    if fd < _FIRST:
+        return posix.write(fd, data)
+    opened, size = _get(fd, os.O_WRONLY), memoryview(data).nbytes
+    content = opened.file.data
+    if opened.flags & os.O_APPEND:
+        opened.position = len(content)
+    if opened.position > len(content):
+        content.resize(opened.position)
+    if opened.position == len(content):
+        content += data
+    else:
+        content[opened.position : opened.position + size] = data
+    opened.position += size
+    opened.file.modified = time.time()
+    return size
+
+
+def lseek(fd: int, offset: int, whence: int) -> int:
+    opened = _get(fd)
+    position = offset + (0, opened.position, len(opened.file.data))[whence]
+    if position < 0:
+        raise tree.error(errno.EINVAL, fd)
+    opened.position = position
+    return position
+
+
+def ftruncate(fd: int, length: int) -> None:
+    file = _get(fd, os.O_WRONLY).file
+    file.data.resize(length)
+    file.modified = time.time()
+
+
+def fstat(fd: int) -> os.stat_result:
+    if fd < _FIRST:
+        return posix.fstat(fd)
+    return _get(fd).file.status()
+
+
+def fsync(fd: int) -> None:
+    _get(fd)
+
+
+class FileIO(io.RawIOBase):
+    __module__ = "io"
+    _closefd = False
+
+    def __init__(
+        self, file: AnyPath | int, mode: str = "r", closefd: bool = True, opener: Callable[..., int] | None = None
+    ) -> None:
+        kind = mode.replace("b", "").replace("+", "")
+        if kind not in _CREATING:
+            raise ValueError(f"invalid mode: {mode!r}")
+        self._access = os.O_RDONLY if kind == "r" else os.O_WRONLY
+        if "+" in mode:
+            self._access = os.O_RDWR
+        if isinstance(file, int):
+            self._fd = file
+        else:
+            file = os.fspath(file)
+            self._fd = (opener or os_open)(file, self._access | _CREATING[kind])
+        _get(self._fd)
+        self.name, self._closefd = file, closefd
+        self.mode = f"{kind}b+" if "+" in mode else f"{kind}b"
+        if kind == "a":
+            self.seek(0, os.SEEK_END)
+
+    def fileno(self) -> int:
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+        return self._fd
+
+    def readable(self) -> bool:
+        return bool(self._access & os.O_RDONLY)
+
+    def writable(self) -> bool:
+        return bool(self._access & os.O_WRONLY)
+
+    def seekable(self) -> bool:
+        return True
+
+    def readall(self) -> bytes:
+        return read(self.fileno(), len(_get(self.fileno()).file.data))
+
+    def readinto(self, buffer: Buffer) -> int:
+        with memoryview(buffer).cast("B") as view:
+            data = read(self.fileno(), len(view))
+            view[: len(data)] = data
+        return len(data)
+
+    def write(self, data: Buffer) -> int:
+        return write(self.fileno(), data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return lseek(self.fileno(), offset, whence)
+
+    def truncate(self, size: int | None = None) -> int:
+        if size is None:
+            size = self.tell()
+        ftruncate(self.fileno(), size)
+        return size
+
+    def close(self) -> None:
+        super().close()
+        if self._closefd:
+            _opened.pop(self._fd, None)
+
+
+def open(
+    file: AnyPath | int,
+    mode: str = "r",
+    buffering: int = -1,
+    encoding: str | None = None,
+    errors: str | None = None,
+    newline: str | None = None,
+    closefd: bool = True,
+    opener: Callable[..., int] | None = None,
+) -> IO[Any]:
+    if tree.is_mounted(file) or (isinstance(file, int) and file < _FIRST):
+        return _io.open(file, mode, buffering, encoding, errors, newline, closefd, opener)
+    if "b" in mode and ("t" in mode or (encoding, errors, newline) != (None, None, None)):
+        raise ValueError("binary mode takes no encoding, errors or newline")
+    raw = FileIO(file, mode.replace("t", ""), closefd, opener)
+    if "b" in mode and buffering == 0:
+        return raw
+    if "+" in mode:
+        buffered = io.BufferedRandom(raw)
+    elif raw.writable():
+        buffered = io.BufferedWriter(raw)
+    else:
+        buffered = io.BufferedReader(raw)
+    if "b" in mode:
+        return buffered
+    if encoding in (None, "locale"):
+        encoding = "utf-8"
+    text = io.TextIOWrapper(buffered, encoding, errors, newline, line_buffering=buffering == 1)
+    text.mode = mode
+    return text

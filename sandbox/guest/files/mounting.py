@@ -1,0 +1,34 @@
+"""Puts the files in memory under the standard library."""
+
+import builtins
+import io
+import os
+import shutil
+import sqlite3
+import tarfile
+import tempfile
+import tokenize
+
+from guest.files import databases, descriptors, paths
+
+_FROM_PATHS = (
+    *("stat", "lstat", "access", "listdir", "scandir", "DirEntry", "getcwd", "chdir", "mkdir", "rmdir", "unlink"),
+    *("rename", "truncate", "chmod", "utime", "readlink", "link"),
+)
+_FROM_DESCRIPTORS = ("close", "read", "write", "lseek", "ftruncate", "fstat", "fsync")
+
+
+def install() -> None:
+    """`posix` and `_io` stay as they are, so imports read the libraries' folders directly."""
+    vars(os).update({name: getattr(paths, name) for name in _FROM_PATHS})
+    vars(os).update({name: getattr(descriptors, name) for name in _FROM_DESCRIPTORS})
+    os.open, os.remove, os.replace, os.symlink = descriptors.os_open, paths.unlink, paths.rename, paths.link
+    builtins.open = io.open = descriptors.open
+    io.FileIO = descriptors.FileIO
+    sqlite3.connect = sqlite3.dbapi2.connect = databases.connect
+    tempfile.tempdir = "/tmp"
+
+    # These chose their functions when they were imported.
+    tarfile.bltn_open = tokenize._builtin_open = descriptors.open
+    tempfile._TemporaryFileCloser.cleanup.__defaults__ = (False, paths.unlink)
+    shutil._rmtree_impl = shutil._rmtree_unsafe

@@ -1,0 +1,1 @@
+"""The files that scripts hand to the user."""

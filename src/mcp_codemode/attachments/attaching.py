@@ -1,0 +1,54 @@
+"""One run's attachments: checked, masked, and held to its limits."""
+
+import asyncio
+from contextlib import suppress
+
+import msgspec
+
+from codemode_sandbox.limits import MAX_ATTACHMENT_BYTES, MB
+from mcp_codemode.attachments.folders import Folders
+from mcp_codemode.attachments.names import check_name
+from mcp_codemode.errors import Refusal
+from mcp_codemode.models import Json
+from mcp_codemode.secrets import Masker
+from mcp_codemode.store.records import Attachment
+
+MAX_FILES = 20
+MAX_RUN_BYTES = 100 * MB
+
+
+class _Request(msgspec.Struct):
+    name: str
+    data: bytes
+
+
+class Attaching:
+    def __init__(self, folders: Folders, masker: Masker, lineage: str, attached: list[Attachment]) -> None:
+        """Each file joins `attached` at once, so the reply has it however the script ends."""
+        self._folders = folders
+        self._masker = masker
+        self._lineage = lineage
+        self._attached = attached
+        self._turn = asyncio.Lock()
+
+    async def attach(self, payload: Json) -> str:
+        """The file's absolute path. Raises `Refusal` or `msgspec.ValidationError`."""
+        request = msgspec.convert(payload, _Request)
+        name, data = self._masker.text(request.name), request.data
+        check_name(name)
+        async with self._turn:
+            self._check_limits(len(data))
+            with suppress(UnicodeDecodeError):
+                data = self._masker.text(data.decode()).encode()
+            attachment = await asyncio.to_thread(self._folders.save, self._lineage, name, data)
+            if attachment not in self._attached:
+                self._attached.append(attachment)
+        return attachment.path
+
+    def _check_limits(self, size: int) -> None:
+        if size > MAX_ATTACHMENT_BYTES:
+            raise Refusal(f"Not attached: the limit for a file is {MAX_ATTACHMENT_BYTES // MB} MB.")
+        if len(self._attached) >= MAX_FILES:
+            raise Refusal(f"Not attached: the limit is {MAX_FILES} files a run. Put them in one zip file.")
+        if size + sum(attachment.size for attachment in self._attached) > MAX_RUN_BYTES:
+            raise Refusal(f"Not attached: the limit for all of a run's files is {MAX_RUN_BYTES // MB} MB.")

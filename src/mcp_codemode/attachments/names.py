@@ -1,0 +1,32 @@
+"""What a script may call a file: a name that is only a name, on every system."""
+
+import re
+
+from mcp_codemode.errors import Refusal
+
+MAX_NAME_BYTES = 200
+"""File systems allow 255, and a name that is taken gains a number."""
+
+_DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|com[\d¹²³]|lpt[\d¹²³]) *(\..*)?", re.IGNORECASE)
+
+
+def check_name(name: str) -> None:
+    """Raises `Refusal`."""
+    if problem := _problem(name):
+        raise Refusal(f'Not attached: the name {name[:80]!r} {problem}. Give a plain name, such as "report.csv".')
+
+
+def _problem(name: str) -> str:
+    if "/" in name or "\\" in name:
+        return "has a folder in it, and the gateway chooses the folder"
+    if not name:
+        return "is empty"
+    if not name.isprintable() or set(name) & set('<>:"|?*'):
+        return 'has a control character or one of <>:"|?*'
+    if name != name.strip(". "):
+        return "starts or ends with a dot or a space"
+    if len(name.encode()) > MAX_NAME_BYTES:
+        return f"is longer than {MAX_NAME_BYTES} bytes"
+    if _DEVICE.fullmatch(name):
+        return "is a device on Windows"
+    return ""

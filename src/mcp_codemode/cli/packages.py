@@ -1,0 +1,36 @@
+"""For `doctor`: whether the user's own packages load in the sandbox."""
+
+from codemode_sandbox import Clock, Job, Reply
+from codemode_sandbox.contents import is_readable_folder, packages_in
+from mcp_codemode.budgets import clip
+from mcp_codemode.gateway import Core
+
+IMPORT_SECONDS = 30
+
+
+async def check_packages(core: Core) -> dict[str, str]:
+    """Each package with why it cannot load, or with "" if it can. A folder that is missing counts as one."""
+    folders = core.config.codemode.sandbox.packages
+    findings = {
+        str(folder): "it is not a folder that can be read" for folder in folders if not is_readable_folder(folder)
+    }
+    for name in sorted(packages_in(folders)):
+        outcome = await core.sandbox.run(Job(f"import {name}", _refuse, Clock(IMPORT_SECONDS)))
+        findings[name] = ""
+        if outcome.failure:
+            findings[name] = core.masker.text(clip(outcome.failure.message, 300))
+    return findings
+
+
+def print_packages(findings: dict[str, str]) -> None:
+    if loading := [name for name, cause in findings.items() if not cause]:
+        print(f"Packages: {', '.join(loading)}")
+    for name, cause in findings.items():
+        if cause:
+            print(f"Package {name} cannot load: {cause}")
+    if any(findings.values()):
+        print("  A package must be pure Python for 3.14, with all that it imports in `sandbox.packages` too.")
+
+
+def _refuse(*_: object) -> Reply:
+    return Reply(b'{"message": "No tool is called while packages are checked."}', error=True)
