@@ -32,7 +32,7 @@ DISTRIBUTIONS = (
 )
 # Programs, native code with its sources and stubs, and what an installer noted about the build's machine.
 LEFT_OUT_FOLDERS = {"..", "__pycache__", "_yaml"}
-LEFT_OUT_SUFFIXES = {".so", ".pyd", ".c", ".pyi"}
+LEFT_OUT_SUFFIXES = {".so", ".pyd", ".c", ".pyi", ".typed"}
 LEFT_OUT_NAMES = {"RECORD", "INSTALLER", "REQUESTED", "WHEEL", "direct_url.json"}
 COMPONENTIZE = "import componentize_py; componentize_py.script()"
 
