@@ -43,13 +43,21 @@ class CallError(CodemodeError):
     """A call gave no result. `outcome` is "unknown" when the upstream may have acted on it all the same."""
 
     def __init__(
-        self, message: str, outcome: Outcome = "failed", *, status: int | None = None, body: Any = None, tool: str = ""
+        self,
+        message: str,
+        outcome: Outcome = "failed",
+        *,
+        status: int | None = None,
+        body: Any = None,
+        headers: dict[str, str] | None = None,
+        tool: str = "",
     ):
         super().__init__(message)
         self.tool = tool
         self.outcome = outcome
         self.status = status
         self.body = body
+        self.headers = headers
 
 
 class BadArguments(CallError):

@@ -16,6 +16,8 @@ from mcp_codemode.models import Result
 MASK = "[masked:secret]"
 MIN_SECRET_CHARS = 12
 """Shorter values occur in ordinary data, which masking them would corrupt."""
+MIN_DECLARED_CHARS = 4
+"""For a value that the user has declared a secret. A short one is masked only where it is a whole word."""
 
 
 class Masker:
@@ -24,15 +26,19 @@ class Masker:
         self._more = more
         self._seen = frozenset[str]()
         self._forms: list[str] = []
+        self._words: dict[str, re.Pattern[str]] = {}
         self._needles: set[bytes] = set()
         self._add(secrets)
 
     def _add(self, secrets: frozenset[str]) -> None:
         forms = set(self._forms)
         for secret in secrets:
-            if len(secret := jsonio.clean(secret)) >= MIN_SECRET_CHARS:
+            if len(secret := jsonio.clean(secret)) >= MIN_DECLARED_CHARS:
                 escaped = json.dumps(secret)[1:-1]
-                forms |= {secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe=""), quote_plus(secret)}
+                spellings = {secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe=""), quote_plus(secret)}
+                forms |= spellings
+                if len(secret) < MIN_SECRET_CHARS:
+                    self._words |= {form: _whole_word(form) for form in spellings}
                 # No encoder escapes letters or digits, so their longest run finds the secret in unparsed JSON.
                 self._needles.add(max(re.findall("[A-Za-z0-9]*", secret), key=len).encode())
         self._forms = sorted(forms, key=len, reverse=True)
@@ -109,7 +115,8 @@ class Masker:
 
     def _text(self, text: str) -> str:
         for form in self._forms:
-            text = text.replace(form, MASK)
+            if form in text:
+                text = self._words[form].sub(MASK, text) if form in self._words else text.replace(form, MASK)
         return text
 
     def _value(self, value: Any) -> Any:
@@ -120,3 +127,8 @@ class Masker:
         if isinstance(value, list):
             return [self._value(item) for item in value]
         return MASK if isinstance(value, int) and str(value) in self._forms else value
+
+
+def _whole_word(text: str) -> re.Pattern[str]:
+    """An escape before it, such as the `\\n` in printed JSON or a URL's `%20`, ends a word too."""
+    return re.compile(rf"(?:(?<![^\W_])|(?<=\\[nrt])|(?<=%[0-9A-F]{{2}})){re.escape(text)}(?![^\W_])")

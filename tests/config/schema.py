@@ -32,6 +32,7 @@ def build():
     server |= {"type": dict(_TEXT), "envFile": dict(_TEXT)}
     server["args"]["items"] = server["env"]["additionalProperties"] = _SCALAR
     models["McpServer"]["anyOf"] = [{"required": [key]} for key in ("command", *SYNONYMS["url"])]
+    del models["OAuth"]["additionalProperties"]
     for name in ("McpServer", "OpenApiServer"):
         del models[name]["additionalProperties"], models[name]["properties"]["problem"]
         models[name]["properties"]["disabled"] = {"type": "boolean", "default": False}

@@ -206,3 +206,23 @@ def logout(server: ServerName, config: ConfigPath = None) -> None:
     from mcp_codemode.config import load_config
 
     logout(load_config(config), server)
+
+
+secret = typer.Typer(help="Keep secrets in the system's keychain, for ${keyring:NAME}.", no_args_is_help=True)
+app.add_typer(secret, name="secret")
+
+
+@secret.command("set")
+def secret_set(name: str) -> None:
+    """Store a secret. Its value is asked for, or read from standard input."""
+    from mcp_codemode.cli.keychain import set_secret
+
+    set_secret(name)
+
+
+@secret.command("delete")
+def secret_delete(name: str) -> None:
+    """Remove a secret."""
+    from mcp_codemode.cli.keychain import delete_secret
+
+    delete_secret(name)

@@ -1,38 +1,54 @@
-"""The `login` and `logout` commands: OAuth for a remote MCP server."""
+"""The `login` and `logout` commands: OAuth for a remote MCP server or an API."""
 
 import asyncio
 from typing import TYPE_CHECKING
 
-from mcp_codemode.config.models import Config
+from mcp_codemode.config.models import Config, OAuth, OpenApiServer, Server
+from mcp_codemode.config.secret_sources import SecretSources
 from mcp_codemode.errors import ConfigError
 from mcp_codemode.upstreams.cache import forget_url
 
 if TYPE_CHECKING:
-    from mcp_codemode.upstreams.mcp.oauth import Login
+    from mcp_codemode.upstreams.login import Login
 
 
 def login(config: Config, server: str) -> None:
     """Log in to a remote server in the browser. A running gateway picks the login up by itself."""
-    asyncio.run(_login_for(config, server).login())
+
+    async def work() -> None:
+        await (await _login_for(config, server)).login()
+
+    asyncio.run(work())
     print(f"Logged in to {server}.")
 
 
 def logout(config: Config, server: str) -> None:
     """Delete a remote server's tokens, and revoke them where it allows."""
-    had_tokens = asyncio.run(_login_for(config, server).logout())
-    print(f"Logged out of {server}." if had_tokens else f"Not logged in to {server}.")
+
+    async def work() -> bool:
+        return await (await _login_for(config, server)).logout()
+
+    print(f"Logged out of {server}." if asyncio.run(work()) else f"Not logged in to {server}.")
 
 
-def _login_for(config: Config, name: str) -> "Login":
-    server = config.mcp_servers.get(name)
+async def _login_for(config: Config, name: str) -> "Login":
+    remote: dict[str, Server] = {other: entry for other, entry in config.mcp_servers.items() if entry.url}
+    remote |= config.openapi
+    server = config.mcp_servers.get(name) or config.openapi.get(name)
+    if server and not server.problem and name in remote and name in config.deferred:
+        server, _ = await config.deferred[name].complete(SecretSources())
     if server and server.problem:
         raise ConfigError(f"{name} cannot be used: {server.problem}")
-    if server is None or server.url is None:
-        remote = ", ".join(other for other, entry in config.mcp_servers.items() if entry.url) or "none"
+    if server is None or name not in remote:
         raise ConfigError(
-            f"{name!r} is not an MCP server with a url, so it has no login. Those in the config: {remote}"
+            f"{name!r} is not an MCP server with a url, nor an API, so it has no login. "
+            f"Those in the config: {', '.join(remote) or 'none'}"
         )
-    from mcp_codemode.upstreams.mcp.oauth import Login
+    if isinstance(server, OpenApiServer):
+        from mcp_codemode.upstreams.openapi.upstream import load_login
 
-    forget_url(server.url)
-    return Login(name, server)
+        return await load_login(name, server.model_copy(update={"oauth": server.oauth or OAuth()}))
+    from mcp_codemode.upstreams.mcp.oauth import McpLogin
+
+    forget_url(config.mcp_servers[name].url or "")
+    return McpLogin(name, server)

@@ -1,7 +1,6 @@
 """The `run` command."""
 
 import asyncio
-import codecs
 import sys
 import threading
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from codemode_sandbox import MAX_SCRIPT_BYTES
 from mcp_codemode.attachments import folders
 from mcp_codemode.broker.approval import Consent, PendingCall, question
 from mcp_codemode.cli.lifetime import open_core, run_until_signalled
+from mcp_codemode.config import encoding
 from mcp_codemode.errors import ConfigError, Refusal
 from mcp_codemode.runs.audience import Channel
 from mcp_codemode.runs.reply import Reply
@@ -21,11 +21,11 @@ def read(file: str) -> str:
     try:
         with open(0 if file == "-" else file, "rb", closefd=file != "-") as source:
             data = source.read(MAX_SCRIPT_BYTES * 4)  # Enough to be refused as too large, in any encoding.
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return encoding.decode(data)[0]
     except OSError as error:
         raise ConfigError(f"Cannot read the script {file}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        raise ConfigError(f"The script {file} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+    except encoding.NotText as error:
+        raise ConfigError(f"The script {file}, at line {error.line}, {error}.") from None
 
 
 def run(config: Path | None, code: str, resume: str, out: Path | None) -> int:

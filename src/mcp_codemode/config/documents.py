@@ -3,7 +3,6 @@
 Errors name the line but never quote it, since it may hold a secret.
 """
 
-import codecs
 import json
 import os
 import re
@@ -11,20 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from mcp_codemode.config import jsonc
+from mcp_codemode.config import encoding, jsonc
 from mcp_codemode.config.mistakes import Key, Mistake
 from mcp_codemode.errors import ConfigError
 
 # Claude Code keeps its history in the same file as its servers, so tens of megabytes are real.
 _MAX_BYTES = 128 * 2**20
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 _TOML_START = re.compile(r"""(?:\s|\#[^\n]*)*+(?:\[+[\w."' -]+\]+\s*[\n#]|[\w.-]+\s*=)""")
 _BAD_ESCAPE = re.compile(r"""\\(?!["'/bfnrt]|u[0-9a-fA-F]{4})""")
 _BACKSLASHES = "write each backslash of a Windows path twice, or use forward slashes"
@@ -60,11 +51,10 @@ class Document:
     data: dict[str, Any]
     toml: bool
     encoding: str
-    mark: bytes
 
     def encode(self, text: str) -> bytes:
         """New text for the file, in the encoding that it had."""
-        return self.mark + text.encode(self.encoding)
+        return text.encode(self.encoding)
 
     def error(self, mistake: Mistake) -> ConfigError:
         line = self._line(mistake.key)
@@ -100,20 +90,16 @@ def read(path: Path) -> bytes:
     return raw
 
 
-def decode(raw: bytes, path: Path) -> tuple[str, str, bytes]:
-    """A file's text, encoding and byte order mark."""
-    mark = next((mark for mark in _MARKS if raw.startswith(mark)), b"")
-    encoding = _MARKS[mark] if mark else json.detect_encoding(raw)
-    body = raw[len(mark) :]
+def decode(raw: bytes, path: Path) -> tuple[str, str]:
+    """A file's text and encoding."""
     try:
-        return body.decode(encoding), encoding, mark
-    except UnicodeDecodeError as error:
-        line = body[: error.start].decode(encoding).count("\n") + 1
-        raise ConfigError(f"{path}, line {line}: this is not {encoding.upper()}. Save the file as UTF-8.") from None
+        return encoding.decode(raw)
+    except encoding.NotText as error:
+        raise ConfigError(f"{path}, line {error.line}: this {error}.") from None
 
 
 def parse(raw: bytes, path: Path) -> Document:
-    text, encoding, mark = decode(raw, path)
+    text, codec = decode(raw, path)
     toml = path.suffix.lower() == ".toml" or bool(_TOML_START.match(text))
     try:
         data = _toml(text, path) if toml else _json(text, path)
@@ -123,7 +109,7 @@ def parse(raw: bytes, path: Path) -> Document:
         raise ConfigError(f"{path} holds a number that is too long to read. Put it in quotes.") from None
     if not isinstance(data, dict):
         raise ConfigError(f'{path}, line 1: a config is one object, such as {{"mcpServers": {{...}}}}.')
-    return Document(path, text, data, toml, encoding, mark)
+    return Document(path, text, data, toml, codec)
 
 
 def _toml(text: str, path: Path) -> dict[str, Any]:

@@ -1,14 +1,19 @@
 """From a file to a Config. A mistake is a ConfigError that names the file, the key and the fix."""
 
+import asyncio
 import contextlib
 import logging
 import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mcp_codemode.config import dialects, documents, secrets
+from mcp_codemode.config.deferred import Deferred, with_secrets
 from mcp_codemode.config.mistakes import Mistake, keys_of, nearest, spell, table_at, validate
 from mcp_codemode.config.models import Config, Files, McpServer, OpenApiServer, Sandbox, Settings
+from mcp_codemode.config.secret_sources import SecretSources
 from mcp_codemode.config.servers import expand_all, mcp_server, openapi_server
 from mcp_codemode.config.variables import Scope, expand_home, workspace_of
 from mcp_codemode.errors import ConfigError
@@ -52,20 +57,26 @@ def _build(data: dict[str, Any], folder: Path, path: Path | None) -> Config:
     for name in set(getattr(data, "repeated", ())) & set(_SECTIONS):
         raise Mistake((name,), "is a duplicate: this block appears twice. Merge the two.")
     found: set[str] = set()
-    settings = _settings(data.get("codemode"), Scope(folder, secrets=found))
+    declared: set[str] = set()
+    warnings: list[str] = []
+    deferred: dict[str, Deferred] = {}
+    new_scope = partial(Scope, folder, secrets=found, declared=declared, warnings=warnings)
+    settings = _settings(data.get("codemode"), new_scope())
     workspace = workspace_of(path) if path else None
     servers: dict[str, McpServer] = {}
     places: dict[str, dialects.Entry] = {}
     entries = list(dialects.entries(data))
     for entry in entries:
-        scope = Scope(folder, entry.project or workspace, secrets=found)
+        scope = new_scope(entry.project or workspace)
         if entry.disabled:
             # Its secrets are still in a file that a script might be able to read.
             with contextlib.suppress(Mistake):
-                found.update(secrets.in_server(mcp_server(entry.raw, entry.key, scope)))
+                scope.warnings = []
+                server = mcp_server(entry.raw, entry.key, scope)
+                found.update(secrets.in_server(server, is_draft=bool(scope.wanted)))
             continue
         server = mcp_server(entry.raw, entry.key, scope)
-        found.update(secrets.in_server(server))
+        found.update(secrets.in_server(server, is_draft=bool(scope.wanted)))
         if server.command and dialects.starts_gateway(server.command, server.args, server.cwd or folder):
             logger.warning("%s starts this gateway, so it is left out.", spell(entry.key))
             continue
@@ -74,20 +85,34 @@ def _build(data: dict[str, Any], folder: Path, path: Path | None) -> Config:
                 raise Mistake(entry.key, f"is a duplicate of {spell(earlier.key)}. Rename one of them.")
             logger.warning("%s takes the place of %s, as in Claude Code.", spell(entry.key), spell(earlier.key))
         servers[entry.name], places[entry.name] = server, entry
+        deferred.pop(entry.name, None)
+        if scope.wanted and not server.problem:
+            deferred[entry.name] = Deferred(server, scope, partial(mcp_server, entry.raw, entry.key))
     apis: dict[str, OpenApiServer] = {}
     for name, raw in table_at(("openapi",), data.get("openapi")).items():
         if dialects.is_disabled({}, name, raw):
             continue
         if name in places:
             raise Mistake(("openapi", name), f"has the same name as {spell(places[name].key)}. Rename one of them.")
-        apis[name] = openapi_server(raw, ("openapi", name), Scope(folder, secrets=found))
-        found.update(secrets.in_server(apis[name]))
+        scope, read = new_scope(), partial(openapi_server, raw, ("openapi", name))
+        apis[name] = read(scope)
+        found.update(secrets.in_server(apis[name], is_draft=bool(scope.wanted)))
+        if scope.wanted and not apis[name].problem:
+            deferred[name] = Deferred(apis[name], scope, read)
     if any(not name.strip() for name in (*servers, *apis)):
         raise Mistake(places[""].key[:-1] if "" in places else ("openapi",), "a server's name is empty. Name it.")
     _warn_of_strays(data.keys() - {entry.key[0] for entry in entries})
     if path and not servers and not apis:
         logger.warning('%s has no server that is turned on. Add one under "mcpServers" or "openapi".', path)
-    return Config(mcp_servers=servers, openapi=apis, codemode=settings, path=path, secrets=secrets.long_enough(found))
+    return Config(
+        mcp_servers=servers,
+        openapi=apis,
+        codemode=settings,
+        path=path,
+        secrets=secrets.maskable(found, declared),
+        deferred=deferred,
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
 
 
 def _settings(raw: Any, scope: Scope) -> Settings:
@@ -97,6 +122,13 @@ def _settings(raw: Any, scope: Scope) -> Settings:
     if isinstance(version, int | float) and version > 1:
         raise Mistake((*key, "version"), f"is {version}, but this release reads version 1. Upgrade mcp-codemode.")
     data = expand_all(table_at(key, raw), key, scope)
+    if scope.wanted and not scope.problems:
+        # No server can fail in their place, so these are fetched now: in a thread, as this one may have a loop.
+        with ThreadPoolExecutor(1) as thread:
+            second = thread.submit(asyncio.run, with_secrets(scope, SecretSources())).result()
+        scope.fetched, scope.problems = second.fetched, second.problems
+        scope.declared.update(second.declared)
+        data = expand_all(table_at(key, raw), key, scope)
     if scope.problems:
         raise scope.problems[0]
     settings = validate(Settings, data, key)

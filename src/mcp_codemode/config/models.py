@@ -1,18 +1,39 @@
 """The config as the rest of the gateway sees it: one dialect, variables expanded, paths absolute."""
 
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+if TYPE_CHECKING:
+    from mcp_codemode.config.deferred import Deferred
+else:
+    Deferred = Any
+
 DEFAULT_JOB_SECONDS = 3600
+DEFAULT_CALLBACK_PORT = 3118
 
 
 class Model(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", alias_generator=to_camel, populate_by_name=True, allow_inf_nan=False
     )
+
+
+class OAuth(Model):
+    client_id: str | None = None
+    client_secret: str | None = Field(default=None, repr=False)
+    scopes: tuple[str, ...] = ()
+    callback_port: int | None = Field(default=None, ge=1, le=65535)
+    redirect_uri: str | None = None
+
+    @property
+    def redirect(self) -> str | None:
+        """The redirect URI to log in with. None leaves it to the SDK, which registers one on any free port."""
+        if self.redirect_uri or not (self.client_id or self.callback_port):
+            return self.redirect_uri
+        return f"http://localhost:{self.callback_port or DEFAULT_CALLBACK_PORT}/callback"
 
 
 class Server(Model):
@@ -25,6 +46,10 @@ class Server(Model):
     include: tuple[str, ...] = ("*",)
     exclude: tuple[str, ...] = ()
     headers: dict[str, str] = Field(default={}, repr=False)
+    oauth: OAuth | None = None
+    ca_file: Path | None = None
+    secrets: tuple[str, ...] = ()
+    """More variables and headers to mask, by name."""
     problem: str | None = None
     """Why this server alone cannot start, such as an unset variable."""
 
@@ -145,3 +170,7 @@ class Config(Model):
     """The file that it came from."""
     secrets: frozenset[str] = Field(default=frozenset(), repr=False)
     """Every value in it that must be masked."""
+    deferred: dict[str, Deferred] = Field(default={}, repr=False, exclude=True)
+    """By name, the servers that have secrets still to fetch."""
+    warnings: tuple[str, ...] = ()
+    """For `doctor`."""

@@ -1,49 +1,61 @@
 """Which values in a config are secrets."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
 from mcp_codemode.config.models import BasicAuth, ClientCredentials, McpServer, OpenApiServer
+from mcp_codemode.config.secret_names import is_secret_name, is_secret_option
+from mcp_codemode.secrets import MIN_DECLARED_CHARS, MIN_SECRET_CHARS
 
-# Masking anything shorter would garble ordinary words and numbers in results.
-_MIN_LENGTH = 12
-SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|COOKIE|AUTHORIZATION", re.IGNORECASE)
 _SCHEME = re.compile(r"(?:bearer|basic|token|bot|api-?key)\s+(\S+)", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
-# In a flag or a query, "key" alone is too often a sort key or a file.
-_CREDENTIAL = r"(?:token|secret|password|(?:api|access)[-_]?key)"
-_FLAG = re.compile(rf"--?[\w-]*{_CREDENTIAL}", re.IGNORECASE)
-_PARAMETER = re.compile(rf"(?:{_CREDENTIAL}|[?&]key)=([^&#\s]+)", re.IGNORECASE)
+_PARAMETER = re.compile(r"(?<![\w-])([\w-]++)=(?=([^&#\s]+))")
+_QUERY_KEY = re.compile(r"[?&]key=([^&#\s]+)", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"(\w[\w-]*)(?:=|:\s*)(.+)")
+_KEY_FILE = re.compile(r"(?:[~.]{0,2}/|[A-Za-z]:[/\\])[^\n]*\.(?:json|pem|key|p8|p12|pfx|txt|ya?ml)")
+# Some APIs take their key as the username, with one of these in the password's place.
+_FILLER_PASSWORDS = ("", "x", "api_token", "x-oauth-basic")
 
 
-def long_enough(values: Iterable[str]) -> frozenset[str]:
-    return frozenset(value for value in values if len(value) >= _MIN_LENGTH)
+def maskable(guessed: Iterable[str], declared: Iterable[str] = ()) -> frozenset[str]:
+    """Those that are long enough. What the user has declared a secret may be shorter than what only looks like one."""
+    long = {value for value in guessed if len(value) >= MIN_SECRET_CHARS}
+    return frozenset(long | {value for value in declared if len(value) >= MIN_DECLARED_CHARS})
 
 
 def in_variable(name: str, value: str) -> Iterator[str]:
     """The secrets in a header or a variable."""
     yield from in_url(value)
-    if SECRET_NAME.search(name):
-        yield from _token(value)
+    if is_secret_name(name) and not _is_path(value):
+        yield from token_forms(value)
         if "cookie" in name.lower():
             yield from (pair.partition("=")[2].strip() for pair in value.split(";"))
 
 
 def in_url(text: str) -> Iterator[str]:
-    for found in _URL_PASSWORD.findall(text) + _PARAMETER.findall(text):
+    parameters = [value for name, value in _PARAMETER.findall(text) if is_secret_option(name) and not _is_path(value)]
+    for found in (*_URL_PASSWORD.findall(text), *_QUERY_KEY.findall(text), *parameters):
         yield from (found, unquote(found))
 
 
-def in_server(server: McpServer | OpenApiServer) -> Iterator[str]:
-    # A reference that could not be filled in is no secret, and masking it would garble the message that names it.
-    return (value for value in _in_fields(server) if not (server.problem and "${" in value))
+def named(name: str, *tables: Mapping[str, str]) -> list[str]:
+    """The values of a variable or header that a server lists under `secrets`."""
+    return [value for table in tables for key, value in table.items() if key.lower() == name.lower()]
+
+
+def in_server(server: McpServer | OpenApiServer, *, is_draft: bool = False) -> Iterator[str]:
+    # A reference that is not filled in is no secret, and masking it would garble the message that names it.
+    is_unfilled = is_draft or server.problem
+    return (value for value in _in_fields(server) if not (is_unfilled and "${" in value))
 
 
 def _in_fields(server: McpServer | OpenApiServer) -> Iterator[str]:
     for name, value in server.headers.items():
         yield from in_variable(name, value)
+    if server.oauth and server.oauth.client_secret:
+        yield server.oauth.client_secret
     if isinstance(server, McpServer):
         for name, value in server.env.items():
             yield from in_variable(name, value)
@@ -53,24 +65,30 @@ def _in_fields(server: McpServer | OpenApiServer) -> Iterator[str]:
     yield from in_url(f"{server.spec} {server.base_url or ''}")
     for credential in server.auth.values():
         if isinstance(credential, BasicAuth):
-            yield from (credential.username, credential.password)
+            yield credential.username if credential.password.lower() in _FILLER_PASSWORDS else credential.password
         elif isinstance(credential, ClientCredentials):
-            yield from (credential.client_id, credential.client_secret, *credential.scopes)
+            yield credential.client_secret
         else:
-            yield from _token(credential)
+            yield from token_forms(credential)
+
+
+def _is_path(value: str) -> bool:
+    """As in GOOGLE_APPLICATION_CREDENTIALS, which names the file that holds the secret."""
+    return bool(_KEY_FILE.fullmatch(value)) or (os.path.isabs(value) and os.path.exists(value))
 
 
 def _in_arguments(args: Sequence[str]) -> Iterator[str]:
     """Tokens as in `--api-key X`, `-e API_KEY=X` and `--header "Authorization: Bearer X"`."""
     for flag, argument in zip(("", *args), args, strict=False):
         yield from in_url(argument)
-        if _FLAG.fullmatch(flag) and not argument.startswith("--"):
-            yield from _token(argument)
+        if flag.startswith("-") and "=" not in flag and is_secret_option(flag):
+            if not argument.startswith("--") and not _is_path(argument):
+                yield from token_forms(argument)
         elif flag in ("-e", "--env", "-H", "--header") and (match := _ASSIGNMENT.fullmatch(argument)):
             yield from in_variable(match[1], match[2])
 
 
-def _token(value: str) -> Iterator[str]:
+def token_forms(value: str) -> Iterator[str]:
     yield value.strip()
     if match := _SCHEME.fullmatch(value.strip()):
         yield match[1]

@@ -4,14 +4,13 @@ import io
 import logging
 import os
 import re
-import shlex
 import shutil
 from typing import Any
 
-from mcp_codemode.config import dialects
+from mcp_codemode.config import dialects, oauth, secrets
 from mcp_codemode.config.mistakes import Key, Mistake, keys_of, nearest, spell, table_at, validate
-from mcp_codemode.config.models import BasicAuth, ClientCredentials, McpServer, OpenApiServer, Server
-from mcp_codemode.config.variables import Scope, expand_home
+from mcp_codemode.config.models import BasicAuth, ClientCredentials, McpServer, OAuth, OpenApiServer, Server
+from mcp_codemode.config.variables import Scope, expand_home, split_words
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +20,8 @@ _SWITCHES = ["disabled", "enabled"]
 _CODEX = ["env_vars", "env_http_headers", "bearer_token_env_var"]
 MCP_KEYS = [*_SHARED, "command", "args", "env", "envFile", "cwd", "url", "type", *_CODEX]
 _TRANSPORTS = {"stdio": "stdio", "local": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}
+_LOOPBACK_URL = re.compile(r"http://(?:localhost|127\.0\.0\.1|\[::1\]):\d{1,5}(?:/[^\s{}#]*)?")
+_SCOPE = re.compile(r"[!#-\[\]-~]+")
 _HTTP_URL = re.compile(r"https?://[^/\s]+.*", re.IGNORECASE)
 
 
@@ -52,7 +53,9 @@ def mcp_server(raw: Any, key: Key, scope: Scope) -> McpServer:
         typos = [f' Is "{name}" meant to be "{ours}"?' for name in entry if (ours := _near(name, ["command", "url"]))]
         hint = ' An API with a "spec" belongs under "openapi".' if "spec" in entry else "".join(typos)
         raise Mistake(key, f"needs {needs}.{hint}")
-    return validate(McpServer, fields | _problem(scope), key)
+    server = validate(McpServer, fields | _problem(scope), key)
+    _declare_secrets(server, server.env, key, scope)
+    return server
 
 
 def openapi_server(raw: Any, key: Key, scope: Scope) -> OpenApiServer:
@@ -71,7 +74,9 @@ def openapi_server(raw: Any, key: Key, scope: Scope) -> OpenApiServer:
         fields["allowOrigins"] = expand_all(entry["allowOrigins"], (*key, "allowOrigins"), scope)
     auth = expand_all(table_at((*key, "auth"), entry.get("auth")), (*key, "auth"), scope)
     fields["auth"] = {scheme: _credential(value, (*key, "auth", scheme)) for scheme, value in auth.items()}
-    return validate(OpenApiServer, fields | _problem(scope), key)
+    server = validate(OpenApiServer, fields | _problem(scope), key)
+    _declare_secrets(server, {}, key, scope)
+    return server
 
 
 def expand_all(value: Any, key: Key, scope: Scope) -> Any:
@@ -83,7 +88,11 @@ def expand_all(value: Any, key: Key, scope: Scope) -> Any:
 
 
 def _shared(entry: dict[str, Any], key: Key, scope: Scope) -> dict[str, Any]:
-    fields = {name: expand_all(entry[name], (*key, name), scope) for name in _SHARED if name in entry}
+    fields = {
+        name: expand_all(entry[name], (*key, name), scope) for name in _SHARED if name in entry and name != "oauth"
+    }
+    if isinstance(fields.get("caFile"), str):
+        fields["caFile"] = scope.path(fields["caFile"]) if fields["caFile"] else None
     headers = fields.get("headers", {})
     for header, variable in entry.get("env_http_headers", {}).items():
         if value := scope.lookup(variable):
@@ -98,7 +107,43 @@ def _shared(entry: dict[str, Any], key: Key, scope: Scope) -> dict[str, Any]:
         # An HTTP library would refuse it too, but with the value in its message.
         if re.search(r"[\r\n\0]", value):
             scope.problems.append(Mistake((*key, "headers", name), "holds a line break. Put the value on one line."))
+    if not entry.get("command") and "authorization" not in map(str.lower, headers):
+        fields["oauth"] = _oauth(entry, (*key, "oauth"), scope)
     return fields
+
+
+def _oauth(entry: dict[str, Any], key: Key, scope: Scope) -> OAuth | None:
+    """Hosts have settings here that mean nothing to the gateway, so a mistake fails no more than this server."""
+    if entry.get("oauth") in (None, True, False) or isinstance(entry["oauth"], dict):
+        _warn_of_near_misses(oauth.as_written(entry), oauth.KEYS, key)
+    else:
+        scope.problems.append(Mistake(key, 'must be an object, such as {"clientId": "..."}.'))
+    block = oauth.translate(entry)
+    if not block:
+        return None
+    try:
+        settings = validate(OAuth, expand_all(block, key, scope), key)
+        if settings.client_secret and not settings.client_id:
+            raise Mistake((*key, "clientId"), "is required beside a clientSecret. Add it.")
+        if settings.redirect_uri and not _LOOPBACK_URL.fullmatch(settings.redirect_uri):
+            raise Mistake((*key, "redirectUri"), "must be on this machine, such as http://localhost:3118/callback.")
+        scopes = tuple(" ".join(settings.scopes).split())
+        if not all(map(_SCOPE.fullmatch, scopes)):
+            raise Mistake((*key, "scopes"), "a scope is printable ASCII, without quotes or backslashes.")
+    except Mistake as mistake:
+        scope.problems.append(mistake)
+        return None
+    return settings.model_copy(update={"scopes": scopes})
+
+
+def _declare_secrets(server: Server, env: dict[str, str], key: Key, scope: Scope) -> None:
+    for name in server.secrets:
+        values = secrets.named(name, env, server.headers, scope.looked_up)
+        if not values:
+            scope.warnings.append(f"{spell((*key, 'secrets'))}: {name} is none of this server's variables or headers.")
+        for value in values:
+            if not ("${" in value and (scope.wanted or scope.problems)):
+                scope.declared.update(secrets.token_forms(value))
 
 
 def _process(entry: dict[str, Any], key: Key, scope: Scope) -> dict[str, Any]:
@@ -122,7 +167,7 @@ def _process(entry: dict[str, Any], key: Key, scope: Scope) -> dict[str, Any]:
 def split_command(command: str) -> list[str]:
     """Cursor takes a whole command line as `command`. A path with spaces in it stays whole."""
     try:
-        words = [word.strip('"') for word in shlex.split(command, posix=os.name != "nt")]
+        words = split_words(command)
     except ValueError:
         return [command]
     return words if words and (shutil.which(words[0]) or not re.search(r"[/\\]", command.split()[0])) else [command]
@@ -138,7 +183,7 @@ def _load_env_file(name: str, key: Key, scope: Scope) -> None:
 
 def _url(text: str, key: Key, scope: Scope) -> str:
     url = scope.expand(text, key).strip()
-    if not _HTTP_URL.fullmatch(url):
+    if not _HTTP_URL.fullmatch(url) and not (scope.wanted and "${" in url):
         mistake = Mistake(key, "must be a URL that starts with http:// or https://.")
         if url == text and not scope.problems and not url.startswith(("ws://", "wss://")):
             raise mistake

@@ -2,12 +2,14 @@
 
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_codemode.config import documents, secrets
-from mcp_codemode.config.mistakes import Key, Mistake
+from mcp_codemode.config.mistakes import Key, Mistake, spell
+from mcp_codemode.config.secret_sources import SecretSource
 from mcp_codemode.errors import ConfigError
 
 REFERENCE = re.compile(
@@ -21,6 +23,8 @@ HOST_ONLY = re.compile(r"(?:input|config|command|workspaceFolder):[^-].*|user_co
 WORKSPACE = ("workspaceFolder", "workspaceRoot", "workspaceFolderBasename")
 # Without braces, "$x" may be part of a password or a shell script. Only these shapes are surely meant as variables.
 _SURELY_VARIABLE = re.compile(r"(?:Bearer )?(?:\$[A-Z][A-Z0-9_]+|%[A-Z][A-Z0-9_]+%)(?:[/\\].*)?")
+# A shell's own `${NAME:0:3}` and `${NAME:?}` are no kinds of variable.
+_KIND = re.compile(r"([A-Za-z][\w.-]*):(?![-+=? ]|\d+(?::|$))")
 _PROJECT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".zed")
 
 
@@ -43,6 +47,13 @@ def expand_home(text: str) -> str:
     return os.path.expanduser(text) if text == "~" or text.startswith(("~/", "~\\")) else text
 
 
+def split_words(line: str) -> list[str]:
+    """A command line's words. On Windows, a backslash is part of a path. Raises ValueError."""
+    if os.name == "nt":
+        return [word.strip('"') for word in shlex.split(line, posix=False)]
+    return shlex.split(line)
+
+
 @dataclass
 class Scope:
     """Expands the values of one server, or of the settings, and collects what it meets on the way."""
@@ -52,10 +63,19 @@ class Scope:
     env_file: dict[str, str] = field(default_factory=dict)
     problems: list[Mistake] = field(default_factory=list)
     secrets: set[str] = field(default_factory=set)
+    declared: set[str] = field(default_factory=set)
+    """The values that the user has said are secrets, whatever their names."""
+    looked_up: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    wanted: dict[SecretSource, Key] = field(default_factory=dict)
+    """The secrets that are referred to and not `fetched`. Their references stay in the text."""
+    fetched: dict[SecretSource, str] = field(default_factory=dict)
 
     def lookup(self, name: str) -> str | None:
         value = os.environ.get(name, self.env_file.get(name))
         self.secrets.update(secrets.in_variable(name, value or ""))
+        if value is not None:
+            self.looked_up[name] = value
         return value
 
     def expand(self, text: str, key: Key, own: Mapping[str, str] | None = None) -> str:
@@ -109,4 +129,33 @@ class Scope:
             return value
         elif body.startswith("file:"):
             return self.read(self.expand(body.removeprefix("file:"), key), key).strip()
+        elif body.startswith(("keyring:", "exec:")):
+            return self._secret(body, key)
+        elif kind := _KIND.match(body):
+            self.warnings.append(
+                f"{spell(key)}: ${{{kind[1]}:…}} is not a kind of variable, so it is passed on as text. "
+                "The kinds are env, file, keyring and exec."
+            )
         return None
+
+    def _secret(self, body: str, key: Key) -> str | None:
+        kind, _, rest = body.partition(":")
+        try:
+            # Split first, so that a variable's value stays one argument.
+            words = [self.expand(word, key) for word in (split_words(rest) if kind == "exec" else [rest.strip()])]
+        except ValueError:
+            self.problems.append(Mistake(key, "a quote in ${exec:…} is not closed."))
+            return None
+        if not words or not words[0]:
+            self.problems.append(Mistake(key, f"${{{kind}:}} needs a {'command' if kind == 'exec' else 'name'}."))
+            return None
+        if any(inner in rest for inner in ("${exec:", "${keyring:")):
+            self.problems.append(Mistake(key, "one ${exec:…} or ${keyring:…} cannot hold another."))
+            return None
+        if kind == "exec":
+            source = SecretSource.command([expand_home(word) for word in words], self.workspace or self.folder)
+        else:
+            source = SecretSource.keyring(words[0])
+        if source not in self.fetched:
+            self.wanted.setdefault(source, key)
+        return self.fetched.get(source)

@@ -22,7 +22,9 @@ class CachedListing:
     """One server's file. Its name covers the config file, the credentials and where logins are kept."""
 
     def __init__(self, config_path: Path | None, name: str, server: McpServer) -> None:
-        identity = f"{config_path}\0{files.state_dir()}\0{name}\0{server.model_dump()}"
+        # Keys that version 1 began without count only where they are used, so that its files are still found.
+        unused = {key for key in ("oauth", "ca_file", "secrets") if not getattr(server, key)}
+        identity = f"{config_path}\0{files.state_dir()}\0{name}\0{server.model_dump(exclude=unused)}"
         self._path = _folder() / f"{_digest(server.url or '')[:8]}-{_digest(identity)}.json"
         self._stored = b""
 

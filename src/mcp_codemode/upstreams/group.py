@@ -3,26 +3,31 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 
 import anyio
 
-from mcp_codemode.config.models import Config, Server
+from mcp_codemode.config.models import Config, McpServer, OpenApiServer
+from mcp_codemode.config.secret_sources import SecretSources
+from mcp_codemode.config.secrets import maskable
 from mcp_codemode.models import Listing, Status
 from mcp_codemode.upstreams.base import Upstream
 from mcp_codemode.upstreams.cache import CachedListing, forget_unused
+from mcp_codemode.upstreams.deferred import DeferredUpstream
 from mcp_codemode.upstreams.mcp import McpUpstream
 
 
 class UpstreamGroup:
     def __init__(self, config: Config) -> None:
-        self.servers: dict[str, Server] = {**config.mcp_servers, **config.openapi}
-        self.members: dict[str, Upstream] = {
-            name: McpUpstream(name, s, config.path) for name, s in config.mcp_servers.items()
-        }
-        if config.openapi:
-            from mcp_codemode.upstreams.openapi import OpenApiUpstream
-
-            self.members |= {name: OpenApiUpstream(name, s) for name, s in config.openapi.items()}
+        self.servers: dict[str, McpServer | OpenApiServer] = {**config.mcp_servers, **config.openapi}
+        self.members: dict[str, Upstream] = {}
+        sources = SecretSources()
+        for name, server in self.servers.items():
+            make = partial(_make, name, config.path)
+            if name in config.deferred:
+                self.members[name] = DeferredUpstream(name, config.deferred[name], sources, make, self._mask)
+            else:
+                self.members[name] = make(server)
         self.version = 0
         """Grows with every change of a status or a listing."""
         self._caches = {name: CachedListing(config.path, name, s) for name, s in config.mcp_servers.items()}
@@ -30,6 +35,7 @@ class UpstreamGroup:
         self._live: dict[str, Listing] = {}
         self._changed = asyncio.Event()
         self._secrets = frozenset[str]()
+        self._obtained = frozenset[str]()
         self._remote = [self.members[name] for name, s in self.servers.items() if not getattr(s, "command", None)]
 
     async def run(self) -> None:
@@ -61,9 +67,13 @@ class UpstreamGroup:
     def secrets(self) -> frozenset[str]:
         """Every credential that an upstream has obtained. The same object until there is a new one."""
         for upstream in self._remote:
-            if not (secrets := upstream.secrets()) <= self._secrets:
-                self._secrets |= secrets
+            if not (secrets := upstream.secrets()) <= self._obtained:
+                self._obtained |= secrets
+                self._mask(maskable(secrets))
         return self._secrets
+
+    def _mask(self, secrets: frozenset[str]) -> None:
+        self._secrets |= secrets
 
     async def until(self, condition: Callable[[], bool], seconds: float | None = None) -> None:
         """Wait until a change makes `condition` true, or the time is up."""
@@ -83,3 +93,11 @@ class UpstreamGroup:
 
     def _starting(self, upstream: Upstream) -> bool:
         return upstream.name not in self._live and upstream.status.state == "connecting"
+
+
+def _make(name: str, config_path: Path | None, server: McpServer | OpenApiServer) -> Upstream:
+    if isinstance(server, McpServer):
+        return McpUpstream(name, server, config_path)
+    from mcp_codemode.upstreams.openapi import OpenApiUpstream
+
+    return OpenApiUpstream(name, server, config_path)

@@ -88,6 +88,9 @@ def install(
         warm(ours.path)
     except CodemodeError as error:
         print(f"The caches were not warmed, so the first start is slower: {error}", file=sys.stderr)
+    for server in (server for server, entry in moved.items() if "oauth" in entry):
+        login = shlex.join(["mcp-codemode", "login", server, "--config", str(ours.path)])
+        print(f"{server} needs a new login, since {app.title} keeps its tokens and any secret not in its file: {login}")
     undo = ["mcp-codemode", "uninstall", host, *([] if user_level else ["--host-config", str(theirs.path)])]
     print(f"Restart {app.title} to use the gateway. To go back: {shlex.join(undo)}")
     return 0

@@ -9,14 +9,16 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from mcp_codemode.cli.hosts.table import HOSTS, Host
-from mcp_codemode.config import dialects, documents, secrets
+from mcp_codemode.config import dialects, documents, oauth, secrets
 from mcp_codemode.config.documents import Document
 from mcp_codemode.config.mistakes import Mistake
+from mcp_codemode.config.secret_names import is_secret_name
 from mcp_codemode.config.servers import MCP_KEYS, mcp_server
 from mcp_codemode.config.variables import HOST_ONLY, REFERENCE, VARIABLE, WORKSPACE, Scope, constants, workspace_of
 
-_EXPANDED = ("command", "args", "env", "envFile", "cwd", "url", "headers")
-_LOGIN_KEYS = ("oauth", "auth", "authProviderType", "oauth_resource", "scopes", "targetAudience", "headersHelper")
+_EXPANDED = ("command", "args", "env", "envFile", "cwd", "url", "headers", "oauth")
+_OAUTH_KEYS = ("oauth", "auth", "scopes")
+_LOGIN_KEYS = ("authProviderType", "oauth_resource", "targetAudience", "headersHelper")
 _HOST_FEATURES = ("sandboxEnabled", "sandbox", "dev", "tcp", "experimental_environment")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -30,8 +32,11 @@ def into_gateway(host: Host, document: Document, name: str) -> dict[str, Any]:
     raw, key = document.data[host.section][name], (host.section, name)
     try:
         entry = dialects.translate(raw, key)
-        _check_movable(host, entry)
-        moved = {ours: value for ours, value in entry.items() if ours in MCP_KEYS}
+        client = _registered_client(host, document, entry)
+        _check_movable(host, entry, has_client=bool(client))
+        moved = {ours: value for ours, value in entry.items() if ours in MCP_KEYS and ours != "oauth"}
+        if client:
+            moved["oauth"] = client
         moved |= {ours: _rewrite(moved[ours], lambda m: _quote(host, m)) for ours in _EXPANDED if ours in moved}
         mcp_server(moved, key, Scope(document.path.parent))
     except Mistake as mistake:
@@ -98,8 +103,29 @@ def variables_of(entry: dict[str, Any]) -> set[str]:
     return names
 
 
-def _check_movable(host: Host, entry: dict[str, Any]) -> None:
-    if any(entry.get(key) not in (None, False) for key in _LOGIN_KEYS):
+def _registered_client(host: Host, document: Document, entry: dict[str, Any]) -> dict[str, Any]:
+    """The `oauth` block with which the gateway can log in as the host's client, or else nothing."""
+    client = oauth.translate(entry)
+    if "clientId" not in client or "url" not in entry:
+        return {}
+    for key in oauth.as_written(entry):
+        if key not in oauth.KEYS:
+            raise Stays(f'only {host.title} can apply its OAuth setting "{key}"')
+    if client.keys().isdisjoint(("callbackPort", "redirectUri")):
+        port = document.data.get("mcp_oauth_callback_port")  # Codex has one for all servers.
+        if port:
+            client["redirectUri"] = f"http://127.0.0.1:{port}/callback"
+        elif host is HOSTS["gemini"]:
+            client["redirectUri"] = "http://localhost:7777/oauth/callback"
+    redirect = client.get("redirectUri", "http://localhost")
+    if not str(redirect).startswith(("http://localhost", "http://127.0.0.1", "http://[::1]")):
+        raise Stays(f"its OAuth redirect leads to {host.title}, and not to a port of this machine")
+    return client
+
+
+def _check_movable(host: Host, entry: dict[str, Any], *, has_client: bool) -> None:
+    unmovable = _LOGIN_KEYS if has_client else (*_LOGIN_KEYS, *_OAUTH_KEYS)
+    if any(entry.get(key) not in (None, False) for key in unmovable):
         raise Stays(f"{host.title} holds its login")
     for key in _HOST_FEATURES:
         if entry.get(key):
@@ -109,8 +135,8 @@ def _check_movable(host: Host, entry: dict[str, Any]) -> None:
     if entry["url"].startswith(("ws:", "wss:")) or entry.get("type") in ("ws", "websocket"):
         raise Stays("the gateway does not connect over WebSocket")
     headers = [*entry.get("headers", ()), *entry.get("env_http_headers", ())]
-    signed = "bearer_token_env_var" in entry or any(secrets.in_url(entry["url"]))
-    if signed or any(secrets.SECRET_NAME.search(name) or "auth" in name.lower() for name in headers):
+    signed = has_client or "bearer_token_env_var" in entry or any(secrets.in_url(entry["url"]))
+    if signed or any(is_secret_name(name) or "auth" in name.lower() for name in headers):
         return
     try:
         local = urlsplit(entry["url"]).hostname in _LOOPBACK

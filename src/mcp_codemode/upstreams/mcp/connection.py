@@ -17,7 +17,7 @@ from mcp_codemode.upstreams.mcp.session import Session
 from mcp_codemode.upstreams.mcp.stdio import StdioLink
 
 if TYPE_CHECKING:
-    from mcp_codemode.upstreams.mcp.oauth import Login
+    from mcp_codemode.upstreams.mcp.oauth import McpLogin
 
 # Long enough for npx or uvx to download a server first.
 CONNECT_SECONDS = 60.0
@@ -26,7 +26,7 @@ HUNG_SECONDS = 15.0
 
 
 class Connection:
-    def __init__(self, name: str, server: McpServer, roots: list[Json], login: "Login | None"):
+    def __init__(self, name: str, server: McpServer, roots: list[Json], login: "McpLogin | None"):
         self._name = name
         self._server = server
         self._login = login

@@ -10,24 +10,23 @@ from mcp_codemode import jsonio
 from mcp_codemode.config.models import McpServer
 from mcp_codemode.errors import CallError, UpstreamError
 from mcp_codemode.models import MAX_RESULT_BYTES
-from mcp_codemode.upstreams.http import NOT_SENT, open_pool, read_body
+from mcp_codemode.upstreams.http import NOT_SENT, cause_of, open_pool, public_headers, read_error_body
 from mcp_codemode.upstreams.mcp import wire
 from mcp_codemode.upstreams.mcp.failures import Lost, Rejected
-from mcp_codemode.upstreams.mcp.oauth import Login
+from mcp_codemode.upstreams.mcp.oauth import McpLogin
 
 _MAX_REDIRECTS = 5
 _ERROR_BYTES = 1 << 16
-_NOT_SENT = (*NOT_SENT, httpx2.UnsupportedProtocol)
 
 
 class Endpoint:
-    def __init__(self, server: McpServer, login: Login):
+    def __init__(self, server: McpServer, login: McpLogin):
         self._login = login
         try:
             self.url = httpx2.URL(server.url or "")
-            self.client = open_pool(headers=server.headers)
-        except (httpx2.InvalidURL, ValueError, ImportError) as error:
-            raise UpstreamError(f"its url, headers or proxy cannot be used: {error}") from None
+            self.client = open_pool(server.ca_file, headers=server.headers)
+        except (httpx2.InvalidURL, ValueError) as error:
+            raise UpstreamError(f"its url or headers cannot be used: {error}") from None
 
     def owns(self, url: httpx2.URL) -> bool:
         """Whether the server's credentials may be sent there."""
@@ -64,12 +63,12 @@ class Endpoint:
     def _translated(self) -> Iterator[None]:
         try:
             yield
-        except _NOT_SENT as error:
-            raise Lost(f"cannot connect to {self.url.netloc.decode()}: {_root(error)}", delivered=False) from None
-        except httpx2.LocalProtocolError:
-            raise Lost("one of its headers holds a character that HTTP does not allow", delivered=False) from None
+        except httpx2.LocalProtocolError as error:
+            raise Lost(cause_of(error), delivered=False) from None
+        except NOT_SENT as error:
+            raise Lost(f"cannot connect to {self.url.netloc.decode()}: {cause_of(error)}", delivered=False) from None
         except httpx2.HTTPError as error:
-            raise Lost(f"the response broke off: {_root(error)}", delivered=True) from None
+            raise Lost(f"the response broke off: {cause_of(error)}", delivered=True) from None
 
 
 def is_stream(response: httpx2.Response) -> bool:
@@ -88,12 +87,12 @@ async def events(response: httpx2.Response) -> AsyncIterator[httpx2.ServerSentEv
 
 async def _refusal(response: httpx2.Response) -> CallError:
     status = response.status_code
-    body: Any = ""
-    with suppress(httpx2.HTTPError, ValueError):
-        body = (await read_body(response, _ERROR_BYTES))[:_ERROR_BYTES].decode(errors="replace")
+    headers = public_headers(response.headers)
+    body: Any = (await read_error_body(response, _ERROR_BYTES)).decode(errors="replace")
+    with suppress(ValueError):
         body = jsonio.loads(body)
     if isinstance(body, dict) and "jsonrpc" in body and body.get("error"):
-        return Rejected(body["error"], status, body)
+        return Rejected(body["error"], status, body, headers)
     message = f"the server answered HTTP {status} {response.reason_phrase}".strip()
     if response.next_request:
         target = response.next_request.url.copy_with(userinfo=b"", query=None)
@@ -102,14 +101,4 @@ async def _refusal(response: httpx2.Response) -> CallError:
         message += "; check the credentials in its headers"
     elif wait := response.headers.get("retry-after"):
         message += f" (Retry-After: {wait[:40]})"
-    return CallError(message, "unknown" if status >= 500 else "failed", status=status, body=body)
-
-
-def _root(error: BaseException) -> str:
-    """httpx's own message is often empty, or just says that all attempts failed."""
-    text = type(error).__name__
-    cause: BaseException | None = error
-    while isinstance(cause, Exception):
-        text = str(cause) or text
-        cause = cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause.__cause__ or cause.__context__
-    return text
+    return CallError(message, "unknown" if status >= 500 else "failed", status=status, body=body, headers=headers)

@@ -25,7 +25,7 @@ class NeedsLogin(CallError):
 class Rejected(CallError):
     """The server answered with a JSON-RPC error."""
 
-    def __init__(self, error: Any, status: int | None = None, body: Any = None):
+    def __init__(self, error: Any, status: int | None = None, body: Any = None, headers: dict[str, str] | None = None):
         fields = error if isinstance(error, dict) else {"message": error}
         code = fields.get("code")
         self.code = code if isinstance(code, int) else 0
@@ -38,4 +38,4 @@ class Rejected(CallError):
         # A proxy in front of the real server reports its own timeout or lost connection in this way.
         cut_off = code in (-32000, -32001) and any(s in message.lower() for s in ("timed out", "connection closed"))
         unknown = cut_off or (status or 0) >= 500
-        super().__init__(message, "unknown" if unknown else "failed", status=status, body=body or data)
+        super().__init__(message, "unknown" if unknown else "failed", status=status, body=body or data, headers=headers)

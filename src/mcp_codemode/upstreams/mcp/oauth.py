@@ -1,96 +1,67 @@
-"""OAuth for a remote server, on the SDK's client. Only `login` opens a browser; a gateway only refreshes."""
+"""OAuth for a remote MCP server, which names its authorization server itself and asks for scopes as it needs them."""
 
-import asyncio
-import hashlib
-import shlex
-from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 import httpx2
-from mcp.client.oauth import (
-    AuthorizationRequiredError,
-    Challenge,
-    FileOAuthStore,
-    OAuthApp,
-    OAuthError,
-    UserAuth,
-    authorize_in_browser,
-)
+from mcp.client.oauth import Challenge, ServerSettings, StepContext, authorize_in_browser
 
 from mcp_codemode import files, jsonio
 from mcp_codemode.config.models import McpServer
-from mcp_codemode.errors import CallError, UpstreamError
+from mcp_codemode.errors import UpstreamError
+from mcp_codemode.upstreams.login import Login
 from mcp_codemode.upstreams.mcp.failures import NeedsLogin
 
 _VERSION = 1
-# A replaced token may still be valid, so it stays masked for a while.
-_MASKED_TOKENS = 32
 
 Send = Callable[[httpx2.Request], Awaitable[httpx2.Response]]
 
 
-class Login:
-    """The tokens for one URL, which every gateway and command of this user shares."""
-
+class McpLogin(Login):
     def __init__(self, name: str, server: McpServer, config_path: Path | None = None):
-        self._name = name
-        self._command = shlex.join(
-            ["mcp-codemode", "login", name, *(["--config", str(config_path)] if config_path else [])]
-        )
-        self._url = server.url or ""
+        super().__init__(name, server.url or "", server, config_path)
         self._has_headers = bool(server.headers)
         self._fixed = any(header.lower() == "authorization" for header in server.headers)
-        self._folder = files.state_dir() / "oauth" / hashlib.sha256(self._url.encode()).hexdigest()[:32]
         self._step_up = self._folder / "step-up.json"
-        self._last_stamp: list[int] = []
-        self._seen: deque[str] = deque(maxlen=_MASKED_TOKENS)
-        self.secrets: frozenset[str] = frozenset()
+        self._issuer = self._folder / "issuer.json"
+        """Where the configured client was logged in. Between logins, its secret goes nowhere else."""
 
-    @cached_property
-    def _auth(self) -> UserAuth:
-        store = FileOAuthStore(files.make_private(self._folder), encryption_key=None)
-        return OAuthApp("mcp-codemode", store=store).auth(self._url, user_id="local")
+    def _settings(self) -> ServerSettings:
+        settings = super()._settings()
+        issuer = _recall(self._issuer, "issuer") if self._oauth.client_id else None
+        return self._with_client(settings, issuer) if issuer else settings
 
-    async def login(self) -> None:
+    async def _authorize(self) -> None:
         if self._fixed:
             raise UpstreamError(f"{self._name} has an Authorization header in the config; remove it to log in instead")
-        try:
-            await authorize_in_browser(self._auth, self._saved_challenge())
-        except OAuthError as error:
-            raise UpstreamError(f"could not log in to {self._name}: {error}") from None
+        if self._oauth.client_id:
+            await self._find_issuer()
+        challenge = None
+        if header := _recall(self._step_up, "challenge"):
+            challenge = Challenge.from_response(httpx2.Response(403, headers={"www-authenticate": header}), self._url)
+        await authorize_in_browser(self._auth, challenge)
         self._step_up.unlink(missing_ok=True)
+
+    async def _find_issuer(self) -> None:
+        context = StepContext(server_url=self._url, http_client_factory=self._open_pool)
+        server = (await self._steps.discover(context)).authorization_server
+        is_document = (self._oauth.client_id or "").startswith("https://") and not self._oauth.client_secret
+        if is_document and server.registration_endpoint and not server.client_id_metadata_document_supported:
+            self._issuer.unlink(missing_ok=True)  # It cannot read the document, but it will register us.
+        else:
+            _note(self._issuer, "issuer", server.issuer)
 
     async def logout(self) -> bool:
-        """Delete the tokens, and revoke them where the server allows. False if there were none."""
-        try:
-            if not self._folder.exists() or await self._auth.get_tokens() is None:
-                return False
-            await self._auth.delete_tokens()
-        except OAuthError as error:
-            raise UpstreamError(f"could not log out of {self._name}: {error}") from None
+        had_tokens = await super().logout()
         self._step_up.unlink(missing_ok=True)
-        return True
-
-    async def changed(self) -> None:
-        """Return once another process may have logged in."""
-        while self._stamp() == self._last_stamp:
-            await asyncio.sleep(0.5)
-
-    def _stamp(self) -> list[int]:
-        """When the token store last changed; empty if nobody has ever logged in."""
-        with suppress(OSError):
-            return [path.stat().st_mtime_ns for path in self._folder.glob("*.sqlite3")]
-        return []
+        return had_tokens
 
     async def send(self, request: httpx2.Request, send: Send) -> httpx2.Response:
         """Send with the current token, and once more with a new one if the server turned that one away."""
         if self._fixed:
             return await send(request)
-        self._last_stamp = self._stamp()
-        token = await self._token() if self._last_stamp else None
+        token = await self.token()
         for last in (False, True):
             if token:
                 request.headers["authorization"] = f"Bearer {token}"
@@ -100,39 +71,22 @@ class Login:
             if challenge is None or wants_api_key:
                 return response
             await response.aclose()
-            if challenge.insufficient_scope:
-                self._save_challenge(response)
-            if last or not token or not (token := await self._token(token, challenge)):
+            if challenge.insufficient_scope:  # The next login asks for them.
+                with suppress(OSError):
+                    _note(self._step_up, "challenge", response.headers.get("www-authenticate", ""))
+            if last or not token or not (token := await self.token(token, challenge)):
                 break
         need = "more permissions" if response.status_code == 403 else "a login"
-        raise NeedsLogin(f"the server needs {need}: run `{self._command}`", status=response.status_code)
+        raise NeedsLogin(f"the server needs {need}: run `{self.command}`", status=response.status_code)
 
-    async def _token(self, rejected: str | None = None, challenge: Challenge | None = None) -> str | None:
-        """A token that should work, or None if only the user can get one."""
-        try:
-            token = await self._auth.get_access_token(rejected_token=rejected, challenge=challenge)
-            if token not in self.secrets:
-                tokens = await self._auth.get_tokens()
-                self._seen.extend(filter(None, [token, tokens.refresh_token if tokens else None]))
-                self.secrets = frozenset(self._seen)
-        except AuthorizationRequiredError:
-            return None
-        except OAuthError as error:
-            retry = f"; try again in {error.retry_after:.0f} s" if error.retry_after else ""
-            raise CallError(f"its access token could not be refreshed: {error}{retry}") from None
-        return token
 
-    def _save_challenge(self, response: httpx2.Response) -> None:
-        """Keep the server's request for more scopes, for the next login to ask for."""
-        saved = {"version": _VERSION, "challenge": response.headers.get("www-authenticate", "")}
-        with suppress(OSError):
-            files.write_atomically(self._step_up, jsonio.dumps(saved))
+def _note(path: Path, key: str, value: str) -> None:
+    files.write_atomically(path, jsonio.dumps({"version": _VERSION, key: value}))
 
-    def _saved_challenge(self) -> Challenge | None:
-        with suppress(OSError, ValueError):
-            match jsonio.loads(self._step_up.read_bytes()):
-                case {"version": version, "challenge": str(header)} if version == _VERSION:
-                    return Challenge.from_response(
-                        httpx2.Response(403, headers={"www-authenticate": header}), self._url
-                    )
-        return None
+
+def _recall(path: Path, key: str) -> str | None:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        saved = jsonio.loads(path.read_bytes())
+        if saved["version"] == _VERSION:
+            return str(saved[key])
+    return None

@@ -7,12 +7,12 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import anyio
 import psutil
 
 from mcp_codemode.config.models import McpServer
+from mcp_codemode.config.programs import widen_path
 from mcp_codemode.errors import UpstreamError
 
 # Hosts allow the gateway about two seconds to exit, and this is spent twice: after EOF and after SIGTERM.
@@ -25,9 +25,6 @@ _INHERITED = frozenset(
     NODE_EXTRA_CA_CERTS APPDATA COMSPEC HOMEDRIVE HOMEPATH LOCALAPPDATA PATHEXT PROCESSOR_ARCHITECTURE PROGRAMDATA
     PROGRAMFILES SYSTEMDRIVE SYSTEMROOT TEMP TMP USERNAME USERPROFILE WINDIR""".split()  # noqa: SIM905
 )
-_USER_FOLDERS = [".local/bin", ".cargo/bin", ".bun/bin", ".deno/bin", ".volta/bin", ".asdf/shims", "go/bin"]
-_USER_FOLDERS += [".local/share/mise/shims", ".docker/bin", "AppData/Roaming/npm"]
-_SYSTEM_FOLDERS = ["/opt/homebrew/bin", "/usr/local/bin", "/home/linuxbrew/.linuxbrew/bin", "/usr/bin", "/bin"]
 _PROVIDERS = {"npx": "Node.js", "node": "Node.js", "uvx": "uv", "uv": "uv", "docker": "Docker", "bunx": "Bun"}
 
 # Its stdin closes when the gateway dies, however it dies.
@@ -45,23 +42,13 @@ def command_line(server: McpServer) -> tuple[list[str], dict[str, str]]:
     if folder:
         command = os.path.abspath(os.path.join(server.cwd or "", command))
     # An absolute npx still has to find the node beside it.
-    env["PATH"] = _widen(env.get("PATH", ""), [os.path.dirname(command)] if folder else [])
+    env["PATH"] = widen_path(env.get("PATH", ""), [os.path.dirname(command)] if folder else [])
     found = shutil.which(command, path=env["PATH"])
     if found is None and folder and sys.platform == "win32":
         found = shutil.which(os.path.basename(command), path=os.path.dirname(command))
     if found is None:
         raise UpstreamError(_not_found(server.command or "", command))
     return [found, *server.args], env
-
-
-def _widen(path: str, first: list[str]) -> str:
-    """Add the usual places for programs, since an app started from the desktop does not get the shell's PATH."""
-    home = Path(os.path.expanduser("~"))
-    nvm = sorted(home.glob(".nvm/versions/node/*/bin"), key=os.path.getmtime, reverse=True)
-    usual: list[str | Path] = [*first, *(home / name for name in _USER_FOLDERS), *nvm[:1], *_SYSTEM_FOLDERS]
-    usual.append(Path(sys.executable).parent)
-    folders = [*filter(None, path.split(os.pathsep)), *(str(folder) for folder in usual if os.path.isdir(folder))]
-    return os.pathsep.join(dict.fromkeys(folders))
 
 
 def _not_found(written: str, command: str) -> str:

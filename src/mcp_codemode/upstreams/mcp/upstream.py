@@ -20,7 +20,7 @@ from mcp_codemode.upstreams.mcp.session import Session
 from mcp_codemode.upstreams.mcp.tools import wraps_result
 
 if TYPE_CHECKING:
-    from mcp_codemode.upstreams.mcp.oauth import Login
+    from mcp_codemode.upstreams.mcp.oauth import McpLogin
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class McpUpstream:
         self.listing: Listing | None = None
         self._server = server
         self._roots: list[Json] = []
-        self._login: Login | None = None
+        self._login: McpLogin | None = None
         self._changed: Callable[[], None] = lambda: None
         self._connection: Connection | None = None
         self._wanted = asyncio.Event()
@@ -94,9 +94,9 @@ class McpUpstream:
     async def _try_routes(self, started: float) -> tuple[Connection | None, CodemodeError]:
         if self._server.url and self._login is None:
             await asyncio.sleep(0)  # Let the other upstreams start their commands before the slow import.
-            from mcp_codemode.upstreams.mcp.oauth import Login
+            from mcp_codemode.upstreams.mcp.oauth import McpLogin
 
-            self._login = Login(self.name, self._server, self._config_path)
+            self._login = McpLogin(self.name, self._server, self._config_path)
         reasons: list[CodemodeError] = []
         for route in routes(self._server):
             connection = Connection(self.name, self._server, self._roots, self._login)
@@ -170,7 +170,8 @@ class McpUpstream:
             self._waiters.append(waiter)
             self._wanted.set()
             if failure := await waiter:
-                raise CallError(f"{self.name} is unavailable: {failure}", status=getattr(failure, "status", None))
+                status, headers = getattr(failure, "status", None), getattr(failure, "headers", None)
+                raise CallError(f"{self.name} is unavailable: {failure}", status=status, headers=headers)
 
     async def _send(self, send: Callable[[Session], Awaitable[T]], call: Call | None = None) -> T:
         """Run one exchange, on a new connection if the old one is lost. Without `call` it is a read."""
@@ -180,7 +181,8 @@ class McpUpstream:
             try:
                 connection = await self._connected()
             except CallError as error:
-                raise CallError(str(error), "unknown" if arrived else "failed", status=error.status) from None
+                error.outcome = "unknown" if arrived else "failed"
+                raise
             if self._one_shot and not connection.used:
                 connection.hold(_EXIT_SECONDS)
             connection.used = True

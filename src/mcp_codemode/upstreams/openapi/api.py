@@ -2,24 +2,37 @@
 
 import logging
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mcp_codemode.config.models import OpenApiServer
 from mcp_codemode.errors import CallError
 from mcp_codemode.models import Call, Json, Listing, Result, Schemas, Tool
 from mcp_codemode.upstreams.openapi import request, response
-from mcp_codemode.upstreams.openapi.auth import Auth, Secrets, Token
-from mcp_codemode.upstreams.openapi.client import Client
+from mcp_codemode.upstreams.openapi.auth import Auth, Credential, Secrets
+from mcp_codemode.upstreams.openapi.client import Client, Outgoing
 from mcp_codemode.upstreams.openapi.operations import Operation, find_operations, select, telling_descriptions
 from mcp_codemode.upstreams.openapi.plans import Plan, make_plan, make_schemas
 from mcp_codemode.upstreams.openapi.schemas import Converter
 from mcp_codemode.upstreams.openapi.servers import Servers
 from mcp_codemode.upstreams.openapi.spec import Spec, Unusable, sequence
 
+if TYPE_CHECKING:
+    from mcp_codemode.upstreams.openapi.oauth import ApiLogin
+
 logger = logging.getLogger(__name__)
 
 
 class Api:
-    def __init__(self, name: str, document: Json, server: OpenApiServer, client: Client, secrets: Secrets) -> None:
+    def __init__(
+        self,
+        name: str,
+        document: Json,
+        server: OpenApiServer,
+        client: Client,
+        secrets: Secrets,
+        config_path: Path | None,
+    ) -> None:
         """Raises `UpstreamError` if the spec and the config cannot be used together."""
         self._spec = spec = Spec(document)
         self._client = client
@@ -29,11 +42,18 @@ class Api:
         self._plans: dict[str, Plan] = {}
         servers = Servers(spec, server)
         operations = find_operations(spec, name)
-        self._auth = Auth(spec, server, servers, client, secrets)
+        selected = select(operations, server, name)
+        self.login: ApiLogin | None = None
+        if server.oauth:
+            from mcp_codemode.upstreams.openapi import oauth  # It imports the MCP SDK, which takes a second.
+
+            nodes = [operation.node for operation in selected]
+            self.login = oauth.ApiLogin(name, server, config_path, spec, servers, nodes)
+        self._auth = Auth(spec, server, servers, client, secrets, self.login)
         self._auth.note_requirements(operation.node for operation in operations)
         telling = telling_descriptions(operations)
         tools = []
-        for operation in select(operations, server, name):
+        for operation in selected:
             try:
                 own = sequence(operation.node, "servers") or sequence(operation.item, "servers")
                 base_url = servers.of_operation(own) if own else servers.base
@@ -72,15 +92,23 @@ class Api:
         unsigned = request.build(plan, call.arguments, self._auth)
         credentials = self._auth.for_operation(plan.operation.node)
         try:
-            signed = await request.sign(unsigned, credentials)
+            signed = await self._sign(unsigned, credentials)
             answer = await self._client.send(signed, call)
-            has_token = any(isinstance(credential.value, Token) for credential in credentials)
+            has_token = any(not isinstance(credential.value, str) for credential in credentials)
             # A 401 says that the request was not applied, so even a write may go again with a new token.
             if answer.status == 401 and has_token and not answer.may_have_acted:
                 call.sent = False
-                answer = await self._client.send(await request.sign(unsigned, credentials, signed), call)
+                answer = await self._client.send(await self._sign(unsigned, credentials, signed), call)
         except CallError as error:
             raise CallError(self._secrets.scrub(str(error)), error.outcome, status=error.status) from None
         if answer.status >= 300 and answer.status != 304:
             raise response.failure(answer, self._secrets)
         return response.result(answer, plan.promises, self._secrets, raw=call.raw)
+
+    async def _sign(
+        self, unsigned: Outgoing, credentials: list[Credential], rejected: Outgoing | None = None
+    ) -> Outgoing:
+        signed = await request.sign(unsigned, credentials, rejected)
+        if self.login and not self.login.secrets <= self._secrets.values:
+            self._secrets.add(self.login.secrets)
+        return signed

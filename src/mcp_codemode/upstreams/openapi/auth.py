@@ -7,20 +7,23 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, quote_plus, urlencode
 
 import httpx2
 
 from mcp_codemode import jsonio
 from mcp_codemode.config.models import BasicAuth, ClientCredentials, OpenApiServer
-from mcp_codemode.config.secrets import SECRET_NAME
+from mcp_codemode.config.secret_names import is_secret_name
 from mcp_codemode.errors import CallError, UpstreamError
 from mcp_codemode.models import Json
 from mcp_codemode.upstreams.openapi.client import Client, Outgoing
 from mcp_codemode.upstreams.openapi.servers import Servers, origin, shown
 from mcp_codemode.upstreams.openapi.spec import Spec, mapping, sequence, text
 from mcp_codemode.upstreams.openapi.styles import CONTROL
+
+if TYPE_CHECKING:
+    from mcp_codemode.upstreams.openapi.oauth import ApiLogin
 
 _MASK = "[masked:secret]"
 _SHORTEST_MASKED = 4
@@ -35,7 +38,7 @@ class Secrets:
     def __init__(self, server: OpenApiServer) -> None:
         self.values = frozenset[str]()
         self._pattern: re.Pattern[str] | None = None
-        self.add(value for name, value in server.headers.items() if SECRET_NAME.search(name))
+        self.add(value for name, value in server.headers.items() if is_secret_name(name))
         for credential in server.auth.values():
             if isinstance(credential, BasicAuth):
                 self.add([credential.password, _basic(credential.username, credential.password)])
@@ -115,18 +118,26 @@ class Token:
 class Credential:
     location: str
     name: str
-    value: str | Token
+    value: "str | Token | ApiLogin"
 
 
 class Auth:
-    def __init__(self, spec: Spec, server: OpenApiServer, servers: Servers, client: Client, secrets: Secrets) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        server: OpenApiServer,
+        servers: Servers,
+        client: Client,
+        secrets: Secrets,
+        login: "ApiLogin | None",
+    ) -> None:
         self._default = sequence(spec.root, "security")
         self._schemes: dict[str, Credential] = {}
         self._unasked: list[str] = []
         self.headers = {name.lower(): value for name, value in server.headers.items()}
-        declared = mapping(spec.root, "securityDefinitions") | mapping(
-            mapping(spec.root, "components"), "securitySchemes"
-        )
+        declared = spec.security_schemes()
+        if login:
+            self._schemes[login.scheme] = Credential("header", "authorization", login)
         for name, given in server.auth.items():
             if declared and name not in declared:
                 raise UpstreamError(f"auth: the spec has no security scheme {name!r}. It has: {', '.join(declared)}")

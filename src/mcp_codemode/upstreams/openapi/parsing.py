@@ -1,6 +1,5 @@
 """A file's bytes as JSON values. Whatever it holds, the time and memory that this takes are bounded."""
 
-import codecs
 import gc
 import gzip
 import io
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcp_codemode import jsonio
+from mcp_codemode.config import encoding
 from mcp_codemode.errors import UpstreamError
 
 MAX_SPEC_BYTES = 256 * 1024 * 1024
@@ -33,7 +33,7 @@ _NO_KEY = object()
 
 
 def unpack(data: bytes) -> bytes:
-    """Plain UTF-8, from a file that may be gzipped or have a byte order mark."""
+    """Plain UTF-8, from a file that may be gzipped or in another Unicode encoding."""
     if data.startswith(b"\x1f\x8b"):
         try:
             with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
@@ -42,9 +42,10 @@ def unpack(data: bytes) -> bytes:
             raise UpstreamError(f"is a broken gzip file: {error}") from None
     if len(data) > MAX_SPEC_BYTES:
         raise UpstreamError(f"is larger than {MAX_SPEC_BYTES >> 20} MB")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8)
+    try:
+        return encoding.decode(data)[0].encode()
+    except encoding.NotText as error:
+        raise UpstreamError(f"at line {error.line} {error}") from None
 
 
 def parse(data: bytes) -> Any:
@@ -116,7 +117,7 @@ def _yaml(data: bytes) -> Any:
     anchors: dict[str | None, tuple[Any, int, int]] = {}
     aliased = 0
     try:
-        for event in yaml.parse(data.decode(errors="replace"), getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        for event in yaml.parse(data.decode(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             if isinstance(event, yaml.ScalarEvent):
                 is_key = isinstance(stack[-1].value, dict) and stack[-1].key is _NO_KEY
                 is_text = is_key or not (event.implicit[0] or str(event.tag).endswith(("int", "float", "bool", "null")))

@@ -10,7 +10,7 @@ import httpx2
 from mcp_codemode import jsonio
 from mcp_codemode.errors import CallError
 from mcp_codemode.models import Json
-from mcp_codemode.upstreams.openapi.auth import Auth, Credential, Token
+from mcp_codemode.upstreams.openapi.auth import Auth, Credential
 from mcp_codemode.upstreams.openapi.client import Outgoing
 from mcp_codemode.upstreams.openapi.plans import Parameter, Plan
 from mcp_codemode.upstreams.openapi.servers import VARIABLE
@@ -83,7 +83,7 @@ async def sign(request: Outgoing, credentials: list[Credential], rejected: Outgo
     headers, keys = dict(request.headers), {}
     for credential in credentials:
         name, value = credential.name, credential.value
-        if isinstance(value, Token):
+        if not isinstance(value, str):
             headers[name] = await value.header(rejected.headers[name] if rejected else None)
         elif credential.location == "header":
             headers[name] = value

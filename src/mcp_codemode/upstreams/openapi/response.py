@@ -11,12 +11,12 @@ import msgspec
 from mcp_codemode import jsonio
 from mcp_codemode.errors import CallError
 from mcp_codemode.models import MEDIA_KEY, Result
+from mcp_codemode.upstreams.http import public_headers
 from mcp_codemode.upstreams.openapi.auth import Secrets
 from mcp_codemode.upstreams.openapi.client import HttpResponse
 from mcp_codemode.upstreams.openapi.media import Kind, charset, essence, kind_of
 from mcp_codemode.upstreams.openapi.servers import shown
 
-_PRIVATE_HEADERS = frozenset({"set-cookie", "set-cookie2", "cookie", "authorization", "proxy-authorization"})
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 _SYNTAX = msgspec.json.Decoder(msgspec.Raw)
 _QUOTED_CHARS = 500
@@ -37,13 +37,12 @@ def result(answer: HttpResponse, promises: Kind, secrets: Secrets, *, raw: bool)
         is_labelled = kind == "json" or (not media_type and promises != "text")
         value = _json(answer) if is_labelled or promises == "json" else None
         block = _text(answer) if value is None or raw else None
-    headers = {name: secrets.scrub(text) for name, text in answer.headers.items() if name not in _PRIVATE_HEADERS}
     return Result(
         value or jsonio.dumps(block),
         has_media=isinstance(block, dict),
         blocks=jsonio.dumps([] if block is None else [block]) if raw else None,
         status=answer.status,
-        headers=headers,
+        headers=secrets.scrub(public_headers(answer.headers)),
     )
 
 
@@ -62,7 +61,8 @@ def failure(answer: HttpResponse, secrets: Secrets) -> CallError:
         said = " ".join(body[: _QUOTED_CHARS * 4].split()) if isinstance(body, str) else jsonio.dumps(body).decode()
         message += f": {said[:_QUOTED_CHARS]}{'…' * (len(said) > _QUOTED_CHARS)}"
     is_unknown = answer.status >= 500 or answer.may_have_acted
-    return CallError(message, "unknown" if is_unknown else "failed", status=answer.status, body=body)
+    headers = secrets.scrub(public_headers(answer.headers))
+    return CallError(message, "unknown" if is_unknown else "failed", status=answer.status, body=body, headers=headers)
 
 
 def _is_opaque(answer: HttpResponse, promises: Kind) -> bool:

@@ -96,6 +96,9 @@ class Spec:
                 pending += [*reversed(sequence(node, "allOf")), self.target(node.get("$ref"))]
         return list(found.values())
 
+    def security_schemes(self) -> Json:
+        return mapping(self.root, "securityDefinitions") | mapping(mapping(self.root, "components"), "securitySchemes")
+
     def named_schemas(self) -> dict[str, Any]:
         """By reference, those of the spec's own file first."""
         found = {}

@@ -6,6 +6,8 @@ import operator
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -16,6 +18,9 @@ from mcp_codemode.upstreams.openapi.api import Api
 from mcp_codemode.upstreams.openapi.auth import Secrets
 from mcp_codemode.upstreams.openapi.client import Client
 from mcp_codemode.upstreams.openapi.source import Down, Source, in_thread
+
+if TYPE_CHECKING:
+    from mcp_codemode.upstreams.login import Login
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +33,13 @@ _LONGEST_PAUSE_AFTER_ANSWER_SECONDS = 300
 
 
 class OpenApiUpstream:
-    def __init__(self, name: str, server: OpenApiServer) -> None:
+    def __init__(self, name: str, server: OpenApiServer, config_path: Path | None = None) -> None:
         self.name = name
         self.status = Status("failed", server.problem) if server.problem else Status()
         self.listing: Listing | None = None
         self._server = server
-        self._client = Client()
+        self._client = Client(server.ca_file)
+        self._config_path = config_path
         self._secrets = Secrets(server)
         self._source = Source(name, server, self._client)
         self._apis: list[Api] = []
@@ -48,6 +54,7 @@ class OpenApiUpstream:
                 changed()
             else:
                 await self._load_until_ready()
+                await self._await_login()
             await anyio.sleep_forever()
         finally:
             with anyio.CancelScope(shield=True):
@@ -89,8 +96,22 @@ class OpenApiUpstream:
         finally:
             loading.cancel()
         self._cached = None
-        self._set(Status("ready", connect_seconds=time.monotonic() - started))
+        seconds = time.monotonic() - started
+        self._set(await self._login_status() or Status("ready", connect_seconds=seconds))
         return None
+
+    async def _login_status(self) -> Status | None:
+        """None unless the user has to log in."""
+        login = self._apis[-1].login
+        with suppress(CallError):  # An outage is for the calls to report.
+            if login and await login.token() is None:
+                return Status("needs login", f"it needs a login: run `{login.command}`")
+        return None
+
+    async def _await_login(self) -> None:
+        while self.status.state == "needs login" and (login := self._apis[-1].login):
+            await login.changed()
+            self._set(await self._login_status() or Status("ready"))
 
     def _set(self, status: Status) -> None:
         self.status = status
@@ -103,7 +124,7 @@ class OpenApiUpstream:
                 self._cached = document
 
     async def _build(self, document: Json) -> Api:
-        return await in_thread(Api, self.name, document, self._server, self._client, self._secrets)
+        return await in_thread(Api, self.name, document, self._server, self._client, self._secrets, self._config_path)
 
     def _adopt(self, api: Api) -> None:
         self._apis.append(api)
@@ -129,3 +150,17 @@ class OpenApiUpstream:
 
     def secrets(self) -> frozenset[str]:
         return self._secrets.values
+
+
+async def load_login(name: str, server: OpenApiServer) -> "Login":
+    """The login of a server that has an `oauth` block. Only its spec can say where that happens."""
+    client = Client(server.ca_file)
+    try:
+        document = await Source(name, server, client).load()
+        login = Api(name, document, server, client, Secrets(server), None).login
+    except UpstreamError as error:
+        raise UpstreamError(f"{name}: {error}") from None
+    finally:
+        await client.close()
+    assert login
+    return login

@@ -1,0 +1,63 @@
+"""The `secret` commands: the system's keychain, as `${keyring:NAME}` reads it."""
+
+import getpass
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+import keyring
+from keyring.errors import NoKeyringError, PasswordDeleteError
+
+from mcp_codemode.config import encoding
+from mcp_codemode.config.secret_sources import FETCH_SECONDS, KEYRING_SERVICE
+from mcp_codemode.errors import CodemodeError, ConfigError
+
+
+def set_secret(name: str) -> None:
+    """The value is typed or piped in, since an argument would stay in the shell's history."""
+    if not name or name != name.strip() or name.startswith("-") or set(name) & set("{}$"):
+        raise ConfigError(f"{name!r} cannot be written in ${{keyring:NAME}}. Use letters, digits, dots and dashes.")
+    try:
+        value = getpass.getpass(f"Value of {name}: ") if sys.stdin.isatty() else _piped()
+    except encoding.NotText:
+        raise ConfigError("The value is not UTF-8, so nothing was stored.") from None
+    if not value.strip():
+        raise ConfigError("The value is empty, so nothing was stored. Type it, or pipe it in.")
+    _in_keychain(lambda: keyring.set_password(KEYRING_SERVICE, name, value.strip()))
+    print(f"Stored {name}. In a config, write ${{keyring:{name}}}.")
+
+
+def delete_secret(name: str) -> None:
+    _in_keychain(lambda: keyring.delete_password(KEYRING_SERVICE, name))
+    print(f"Deleted {name}.")
+
+
+def _piped() -> str:
+    return encoding.decode(sys.stdin.buffer.read())[0]
+
+
+def _in_keychain(change: Callable[[], None]) -> None:
+    done: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            change()
+        except Exception as error:
+            done.set_exception(error)
+        else:
+            done.set_result(None)
+
+    # A locked keychain may never answer, and must not keep the command from ending.
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        done.result(FETCH_SECONDS)
+    except TimeoutError:
+        raise CodemodeError(f"The keychain gave no answer within {FETCH_SECONDS:g} s. Unlock it first.") from None
+    except NoKeyringError:
+        advice = "Use ${exec:COMMAND}, ${file:PATH} or a variable instead."
+        raise CodemodeError(f"This system has no keychain that the keyring library can use. {advice}") from None
+    except PasswordDeleteError:
+        raise CodemodeError("The keychain has no such secret, or would not delete it.") from None
+    except Exception as error:  # Each backend has errors of its own.
+        raise CodemodeError(f"The keychain cannot be changed: {error}") from None

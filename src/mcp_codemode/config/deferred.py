@@ -1,0 +1,50 @@
+"""A server whose secrets are fetched when it starts, so that reading a config never waits for them."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from mcp_codemode.config import secrets
+from mcp_codemode.config.mistakes import Key, Mistake
+from mcp_codemode.config.models import McpServer, OpenApiServer
+from mcp_codemode.config.secret_sources import SecretSource, SecretSources, Unavailable
+from mcp_codemode.config.variables import Scope
+
+
+@dataclass(frozen=True, repr=False)
+class Deferred:
+    draft: McpServer | OpenApiServer
+    """With the references in place of their values."""
+    scope: Scope
+    read: Callable[[Scope], McpServer | OpenApiServer]
+    """Reads the entry again. So a secret is checked like any other value, and is never itself expanded."""
+
+    async def complete(self, sources: SecretSources) -> tuple[McpServer | OpenApiServer, frozenset[str]]:
+        """The server, which has a `problem` if a secret could not be had, and what to mask from now on."""
+        scope = await with_secrets(self.scope, sources)
+        if scope.problems:
+            return self._failed(" ".join(map(str, scope.problems))), secrets.maskable([], scope.declared)
+        try:
+            server = self.read(scope)
+        except Mistake as mistake:
+            server = self._failed(str(mistake))
+        return server, secrets.maskable([*scope.secrets, *secrets.in_server(server)], scope.declared)
+
+    def _failed(self, problem: str) -> McpServer | OpenApiServer:
+        return self.draft.model_copy(update={"problem": problem})
+
+
+async def with_secrets(first: Scope, sources: SecretSources) -> Scope:
+    """A scope for a second reading, which has the secrets that the first one wanted."""
+    scope = replace(first, problems=[], secrets=set(), declared=set(), wanted={}, fetched={}, warnings=[])
+
+    async def fetch(source: SecretSource, key: Key) -> None:
+        try:
+            scope.fetched[source] = await sources.fetch(source)
+        except Unavailable as error:
+            scope.problems.append(Mistake(key, f"{source.label} failed: {str(error).rstrip('.')}."))
+        else:
+            scope.declared.update(secrets.token_forms(scope.fetched[source]))
+
+    await asyncio.gather(*(fetch(source, key) for source, key in first.wanted.items()))
+    return scope

@@ -1,0 +1,21 @@
+"""A file's bytes as text: configs, specs and scripts alike."""
+
+import json
+
+
+class NotText(ValueError):
+    """Its message goes after the file's name."""
+
+    def __init__(self, error: UnicodeDecodeError) -> None:
+        self.line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        advice = "it may be Windows-1252 or another legacy encoding. Save the file as UTF-8"
+        super().__init__(f"is not {error.encoding.upper()}; {advice}")
+
+
+def decode(data: bytes) -> tuple[str, str]:
+    """The text, and the codec that writes it back: UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    encoding = json.detect_encoding(data)
+    try:
+        return data.decode(encoding), encoding
+    except UnicodeDecodeError as error:
+        raise NotText(error) from None

@@ -1,0 +1,130 @@
+"""Fetches `${keyring:…}` and `${exec:…}`. Each runs in a process of its own, which a time-out can end."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+import psutil
+
+from mcp_codemode.config import encoding
+from mcp_codemode.config.programs import widen_path
+
+KEYRING_SERVICE = "mcp-codemode"
+# Long enough to unlock a keychain or touch a key, and short enough that `doctor` still reports the cause.
+FETCH_SECONDS = 25.0
+_MAX_BYTES = 1 << 20
+_READ_KEYRING = """
+import shlex, sys, keyring
+try:
+    value = keyring.get_password(*sys.argv[1:])
+except keyring.errors.NoKeyringError:
+    sys.exit("this system has no keychain that the keyring library can use")
+except Exception as error:
+    sys.exit(f"the keychain cannot be read: {error}")
+if value is None:
+    sys.exit(f"the keychain has no such secret; run `mcp-codemode secret set {shlex.quote(sys.argv[2])}`")
+sys.stdout.buffer.write(value.encode())
+"""
+
+
+class Unavailable(Exception):
+    """A secret could not be fetched. The message is the cause, and never holds the secret."""
+
+
+@dataclass(frozen=True)
+class SecretSource:
+    label: str
+    """Without a command's arguments, which may be secrets themselves."""
+    argv: tuple[str, ...]
+    folder: Path | None = None
+
+    @classmethod
+    def keyring(cls, name: str) -> "SecretSource":
+        return cls(f"${{keyring:{name}}}", (sys.executable, "-P", "-c", _READ_KEYRING, KEYRING_SERVICE, name))
+
+    @classmethod
+    def command(cls, argv: list[str], folder: Path) -> "SecretSource":
+        return cls(f"${{exec:{argv[0]}{' …' if argv[1:] else ''}}}", tuple(argv), folder)
+
+
+class SecretSources:
+    """Asks each source once, however many servers use it, since it may put a question to the user."""
+
+    def __init__(self) -> None:
+        self._values: dict[SecretSource, str] = {}
+        self._locks: dict[SecretSource, asyncio.Lock] = {}
+
+    async def fetch(self, source: SecretSource) -> str:
+        """Raises `Unavailable`."""
+        try:
+            async with asyncio.timeout(FETCH_SECONDS), self._locks.setdefault(source, asyncio.Lock()):
+                if source not in self._values:
+                    self._values[source] = await _output_of(source)
+        except TimeoutError:
+            raise Unavailable(f"it gave no answer within {FETCH_SECONDS:g} s") from None
+        return self._values[source]
+
+
+async def _output_of(source: SecretSource) -> str:
+    process = await _start(source)
+    assert process.stdout and process.stderr
+    try:
+        output, errors = await asyncio.gather(_read(process.stdout), _read(process.stderr))
+        code = await process.wait()
+    finally:
+        if process.returncode is None:
+            _kill_tree(process.pid)
+            with anyio.move_on_after(1, shield=True):
+                await process.wait()
+    if code != 0:
+        said = " ".join(errors.decode(errors="replace").split())[-300:]
+        raise Unavailable(said or f"it exited with code {code}")
+    try:
+        value = encoding.decode(output)[0].strip()
+    except encoding.NotText:
+        raise Unavailable("its output is not UTF-8") from None
+    if not value or "\0" in value:
+        raise Unavailable("its output holds a NUL character" if value else "it gave an empty value")
+    return value
+
+
+async def _start(source: SecretSource) -> asyncio.subprocess.Process:
+    program, *arguments = source.argv
+    path = widen_path(os.environ.get("PATH", ""), [])
+    found = shutil.which(os.path.join(source.folder or "", program) if os.path.dirname(program) else program, path=path)
+    if found is None:
+        raise Unavailable(f"the command {program!r} was not found")
+    try:
+        return await asyncio.create_subprocess_exec(
+            found,
+            *arguments,
+            stdin=subprocess.DEVNULL,  # The gateway's own carries the protocol.
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=source.folder,
+            env=os.environ | {"PATH": path},
+        )
+    except (OSError, ValueError) as error:
+        raise Unavailable(f"it could not start: {error}") from None
+
+
+async def _read(stream: asyncio.StreamReader) -> bytes:
+    try:
+        await stream.readexactly(_MAX_BYTES + 1)
+    except asyncio.IncompleteReadError as whole:
+        return whole.partial
+    raise Unavailable(f"it printed more than {_MAX_BYTES >> 20} MB")
+
+
+def _kill_tree(pid: int) -> None:
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in [*root.children(recursive=True), root]:
+            with suppress(psutil.Error):
+                process.kill()

@@ -1,0 +1,94 @@
+"""An upstream that first has to fetch its secrets. Until it has them it is connecting, or has failed with the cause."""
+
+import asyncio
+from collections.abc import Callable
+
+import anyio
+
+from mcp_codemode.config.deferred import Deferred
+from mcp_codemode.config.models import McpServer, OpenApiServer
+from mcp_codemode.config.secret_sources import SecretSources
+from mcp_codemode.errors import CallError
+from mcp_codemode.models import Call, Json, Listing, Result, Status
+from mcp_codemode.upstreams.base import Upstream
+
+# Each try may put a question to the user, so unprompted ones are rare.
+_FIRST_PAUSE_SECONDS = 30
+_LONGEST_PAUSE_SECONDS = 900
+
+
+class DeferredUpstream:
+    def __init__(
+        self,
+        name: str,
+        deferred: Deferred,
+        sources: SecretSources,
+        make: Callable[[McpServer | OpenApiServer], Upstream],
+        mask: Callable[[frozenset[str]], None],
+    ) -> None:
+        self.name = name
+        self.status = Status("connecting", "waiting for its secrets")
+        self.listing: Listing | None = None
+        self._deferred = deferred
+        self._sources = sources
+        self._make = make
+        self._mask = mask
+        self._inner: Upstream | None = None
+        self._roots: list[Json] = []
+        self._wanted = asyncio.Event()
+        self._tried = asyncio.Event()
+
+    async def run(self, changed: Callable[[], None]) -> None:
+        inner = self._inner = self._make(await self._complete(changed))
+        inner.set_roots(self._roots)
+        self._tried.set()
+
+        def follow() -> None:
+            self.status, self.listing = inner.status, inner.listing
+            changed()
+
+        follow()
+        await inner.run(follow)
+
+    async def _complete(self, changed: Callable[[], None]) -> McpServer | OpenApiServer:
+        pause = _FIRST_PAUSE_SECONDS
+        while True:
+            server, secrets = await self._deferred.complete(self._sources)
+            self._mask(secrets)
+            if not server.problem:
+                return server
+            self.status = Status("failed", server.problem)
+            changed()
+            self._tried.set()
+            self._tried, self._wanted = asyncio.Event(), asyncio.Event()
+            with anyio.move_on_after(pause):
+                await self._wanted.wait()
+            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+
+    async def _started(self) -> Upstream:
+        if self._inner is None:
+            self._wanted.set()
+            await self._tried.wait()
+        if self._inner is None:
+            raise CallError(f"{self.name} is unavailable: {self.status.cause}")
+        return self._inner
+
+    async def call(self, call: Call) -> Result:
+        return await (await self._started()).call(call)
+
+    async def list_resources(self) -> Result:
+        return await (await self._started()).list_resources()
+
+    async def read_resource(self, uri: str) -> Result:
+        return await (await self._started()).read_resource(uri)
+
+    async def get_prompt(self, name: str, arguments: dict[str, str]) -> Json:
+        return await (await self._started()).get_prompt(name, arguments)
+
+    def set_roots(self, roots: list[Json]) -> None:
+        self._roots = roots
+        if self._inner:
+            self._inner.set_roots(roots)
+
+    def secrets(self) -> frozenset[str]:
+        return self._inner.secrets() if self._inner else frozenset()
