@@ -61,6 +61,8 @@ class Result:
     headers: Mapping[str, str] | None = None
     wire: bytes | None = None
     """Only when the call asked for `raw`: an MCP server's whole `CallToolResult`."""
+    unread_texts: int = 0
+    """How many text blocks came beside structured content, and say much that it does not."""
 
 
 class Binary(str):

@@ -154,11 +154,12 @@ def outside_gateway(name: str) -> RuntimeError:
 
 
 class ToolError(Exception):
-    """What any failed call raises. `status` and `body` are set for HTTP."""
+    """What any failed call raises. `status`, `body` and `headers` are set for HTTP."""
 
     tool: str
     status: int | None
     body: Any
+    headers: dict[str, str] | None
 
 
 class Media:

@@ -10,17 +10,18 @@ _numbers = itertools.count(1)
 
 
 class ToolError(Exception):
-    """A call failed. `.tool` names it; for HTTP, `.status` and `.body` are the response's."""
+    """A call failed. `.tool` names it; for HTTP, `.status`, `.body` and `.headers` are the response's."""
 
     __module__ = "tools"
     _site = None
 
-    def __init__(self, message="", tool=None, status=None, body=None):
+    def __init__(self, message="", tool=None, status=None, body=None, headers=None):
         super().__init__(message)
         self.message = message
         self.tool = tool
         self.status = status
         self.body = body
+        self.headers = headers
 
 
 class Call:
@@ -60,7 +61,8 @@ class Call:
     def _receive(self, value, failed):
         if failed:
             tool = value.get("tool") or self._tool
-            self._settle(ToolError(value.get("message", ""), tool, value.get("status"), value.get("body")))
+            http = value.get("status"), value.get("body"), value.get("headers")
+            self._settle(ToolError(value.get("message", ""), tool, *http))
         else:
             self._value = value
             if self._tool:

@@ -14,7 +14,9 @@ from codemode_sandbox import Clock
 from mcp_codemode import jsonio
 from mcp_codemode.broker.approval import Approvals, PendingCall
 from mcp_codemode.broker.arguments import bind, with_binary
+from mcp_codemode.broker.base64_notes import base64_notes
 from mcp_codemode.broker.call_log import CallLog
+from mcp_codemode.broker.pacing import RunPacing, ServerPacing
 from mcp_codemode.broker.policy import Rules
 from mcp_codemode.broker.validation import violations
 from mcp_codemode.budgets import TOOL_ERROR_CHARS
@@ -67,7 +69,9 @@ class Scope:
     clock: Clock
     peer: Peer
     learn: Callable[[Entry, Result], None]
-    slots: dict[str, asyncio.Semaphore] = field(default_factory=dict)
+    pacing: RunPacing = field(default_factory=RunPacing)
+    notes: dict[str, None] = field(default_factory=dict)
+    """For the reply's last line, each once."""
     writing: dict[asyncio.Task[Any] | None, Call] = field(default_factory=dict)
     """The writes that are with their upstreams, by the task that waits for each."""
 
@@ -90,7 +94,7 @@ class Broker:
     def __init__(self, upstreams: UpstreamGroup, masker: Masker) -> None:
         self._upstreams = upstreams
         self._masker = masker
-        self._slots = {name: asyncio.Semaphore(s.max_concurrency) for name, s in upstreams.servers.items()}
+        self._pacing = {name: ServerPacing(name, s.max_concurrency) for name, s in upstreams.servers.items()}
 
     async def call(self, scope: Scope, request: Request, hand_over: Callable[[Result], None] | None = None) -> Result:
         """Raises `CallError`, with secrets masked, when there is no result.
@@ -130,8 +134,9 @@ class Broker:
         record = self._end(scope, request, progress, error.outcome, error=message[:500])
         if error.outcome == "unknown" and not record.replayed:
             message = f"{message.rstrip('. ')}. Outcome unknown: the call may have taken effect."
+        headers = error.headers and self._masker.copy(error.headers)
         kind = BadArguments if isinstance(error, BadArguments) else CallError
-        return kind(message, error.outcome, status=error.status, body=body, tool=progress.tool)
+        return kind(message, error.outcome, status=error.status, body=body, headers=headers, tool=progress.tool)
 
     def _end(
         self,
@@ -177,27 +182,37 @@ class Broker:
         record.decision = progress.decision
 
         progress.call = Call(entry.tool, arguments, scope.peer, request.raw, entry.repeatable)
-        return entry, self._masker.result(await self._send(scope, entry, passage, progress.call, request.seconds))
+        result = await self._send(scope, entry, passage, progress.call, request.seconds)
+        if request.has_media:
+            scope.notes.update(dict.fromkeys(base64_notes(entry, arguments)))
+        return entry, self._masker.result(result)
 
     async def _send(self, scope: Scope, entry: Entry, passage: Passage, call: Call, seconds: float | None) -> Result:
-        server = self._upstreams.servers[entry.server]
-        seconds = server.call_seconds or seconds
-        if entry.server not in scope.slots:
-            scope.slots[entry.server] = asyncio.Semaphore(server.max_concurrency)
-        # The run's own slots come first, so that its backlog never stands in front of another run's call.
-        async with scope.slots[entry.server], self._slots[entry.server]:
-            if entry.read_only:
+        ends = time.monotonic() + (seconds or math.inf)
+        seconds = self._upstreams.servers[entry.server].call_seconds or seconds
+        is_first = True
+
+        async def attempt() -> Result:
+            nonlocal is_first
+            if is_first:  # A call that was refused for coming too fast goes again under the same claim.
+                is_first = False
+                claim = None if entry.read_only else scope.ledger.prepare(passage)
                 scope.log.send(passage.call)
+                if claim:
+                    await scope.ledger.claim(claim)
+            if entry.read_only:
                 return await self._dispatch(entry, call, seconds, scope.clock)
-            claim = scope.ledger.prepare(passage)
-            scope.log.send(passage.call)
-            await scope.ledger.claim(claim)
             task = asyncio.current_task()
             scope.writing[task] = call
             try:
                 return await self._dispatch(entry, call, seconds, scope.clock)
             finally:
                 del scope.writing[task]
+
+        def seconds_left() -> float:
+            return min(scope.clock.remaining, ends - time.monotonic())
+
+        return await self._pacing[entry.server].send(scope.pacing, call, attempt, seconds_left)
 
     async def _resolve(self, scope: Scope, request: Request) -> Entry:
         section = scope.snapshot.whole.section(request.server)

@@ -91,6 +91,10 @@ def _shared(entry: dict[str, Any], key: Key, scope: Scope) -> dict[str, Any]:
     fields = {
         name: expand_all(entry[name], (*key, name), scope) for name in _SHARED if name in entry and name != "oauth"
     }
+    names = fields.get("secrets", [])
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        del fields["secrets"]  # It may be another program's setting.
+        logger.warning('%s is ignored. It must be a list of names, such as ["DB_PASS"].', spell((*key, "secrets")))
     if isinstance(fields.get("caFile"), str):
         fields["caFile"] = scope.path(fields["caFile"]) if fields["caFile"] else None
     headers = fields.get("headers", {})

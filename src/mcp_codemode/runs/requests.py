@@ -87,6 +87,7 @@ class ScriptHost:
         self._run = run
         self._tasks: set[asyncio.Task[Reply | None]] = set()
         self._unread_media = 0
+        self._unread_texts = 0
         self._bad_calls: dict[str, str] = {}
         self._notes: list[str] = []
         self._attaching = Attaching(services.folders, services.masker, run.recorder.head.lineage, run.reply.files)
@@ -108,9 +109,11 @@ class ScriptHost:
 
     @property
     def notes(self) -> list[str]:
-        notes = [*self._notes, *self._discovery.notes]
+        notes = [*self._notes, *self._scope.pacing.notes, *self._scope.notes, *self._discovery.notes]
         if self._unread_media:
             notes.append(f"{count(self._unread_media, 'media block')} unread: call_tool(..., raw=True).blocks has them")
+        if self._unread_texts:
+            notes.append(f"{count(self._unread_texts, 'text block')} unread: call_tool(..., raw=True).blocks has them")
         return notes
 
     def miscalled_tool(self, failure: Failure) -> Entry | None:
@@ -122,6 +125,7 @@ class ScriptHost:
 
     async def close(self, *, hurried: bool) -> None:
         """Settle what the script left behind. No further call goes out."""
+        self._scope.pacing.is_over = True
         writing = self._scope.writing
         writes = {task for task in self._tasks if task in writing and writing[task].sent}
         for task in self._tasks - writes:
@@ -139,6 +143,7 @@ class ScriptHost:
         def hand_over(result: Result) -> None:
             if not request.raw:
                 self._unread_media += result.unread_media
+                self._unread_texts += result.unread_texts
             deliver(Reply(_raw(result) if request.raw else result.value, media=result.has_media))
 
         try:
@@ -146,7 +151,7 @@ class ScriptHost:
         except CallError as error:
             if isinstance(error, BadArguments):
                 self._bad_calls[str(error)] = error.tool
-            return _error(str(error), tool=error.tool, status=error.status, body=error.body)
+            return _error(str(error), tool=error.tool, status=error.status, body=error.body, headers=error.headers)
         finally:
             self._tasks.discard(asyncio.current_task())  # A callback would cost every call a turn of the loop.
         return None

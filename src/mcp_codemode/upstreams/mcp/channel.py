@@ -14,7 +14,7 @@ from mcp_codemode.upstreams.mcp.failures import Lost, Rejected
 
 # A server may go on with a cancelled call for a while, and its questions must not reach the next caller.
 _ABANDONED_SECONDS = 30.0
-_CLIENT_METHODS = ("initialize", "server/", "tools/", "prompts/", "resources/", "subscriptions/")
+_CLIENT_METHODS = ("initialize", "server/", "tools/", "prompts/", "resources/", "subscriptions/", "tasks/")
 _RESPONSE = re.compile(rb'\{.{0,100}"result"')
 
 
@@ -53,6 +53,7 @@ class Channel:
         """What every request carries in the modern era; None in the legacy one."""
         self.definitions: dict[str, Json] = {}
         """The listed tools, whose schemas can ask for arguments to be repeated as HTTP headers."""
+        self.is_listed = False
         self.on_notification: Callable[[str], None] = lambda method: None
         self.on_request: Callable[[str, Json, Peer | None], Coroutine[Any, Any, Json]] | None = None
         self._last_id = 0

@@ -19,7 +19,7 @@ from mcp_codemode.upstreams.http import read_body
 from mcp_codemode.upstreams.mcp import wire
 from mcp_codemode.upstreams.mcp.channel import Channel, Request
 from mcp_codemode.upstreams.mcp.endpoint import Endpoint, events, is_stream
-from mcp_codemode.upstreams.mcp.failures import Lost, NeedsLogin
+from mcp_codemode.upstreams.mcp.failures import Lost, NeedsLogin, Rejected
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +27,9 @@ logger = logging.getLogger(__name__)
 _CLOSE_SECONDS = 1.0
 _ENDPOINT_SECONDS = 10.0
 _RESUME_ATTEMPTS = 3
-# The specification says 404 for a session that the server has forgotten; many servers say 400.
-_FORGOTTEN_STATUSES = (400, 404)
+# These say nothing of a session, and a check would only add to the load.
+_BUSY_STATUSES = (408, 429, 502, 503, 504)
+_ERROR_BYTES = 4096
 _POST = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 _GET = {"accept": "text/event-stream", "cache-control": "no-store"}
 
@@ -38,7 +39,7 @@ class HttpLink(ABC):
         self._channel = channel
         self._endpoint = endpoint
         self._tasks: set[asyncio.Task[None]] = set()
-        self._check: asyncio.Task[bool] | None = None
+        self._check: asyncio.Task[CallError | None] | None = None
         self._prerequisite: asyncio.Future[None] | None = None
         """Separate HTTP requests can overtake each other, so they wait for what must come first."""
 
@@ -78,23 +79,36 @@ class HttpLink(ABC):
             request.future.add_done_callback(lambda done: later(0 if done.cancelled() else 1, task.cancel))
 
     async def _is_forgotten(self, error: CallError, headers: dict[str, str], url: httpx2.URL | None = None) -> bool:
-        """Whether a refusal was of the session, and not of the request: then a harmless one is refused too."""
-        if error.status not in _FORGOTTEN_STATUSES:
+        """Whether a refusal was of the session, and not of the request: then a harmless one is refused alike.
+
+        The specification says 404, but servers use any status, and some a JSON-RPC error under 200.
+        """
+        if error.status in _BUSY_STATUSES or not (error.status or isinstance(error, Rejected)):
             return False
         if self._check is None or self._check.done():
-            self._check = asyncio.create_task(self._refuses_session(headers, url))
-        return await asyncio.shield(self._check)
+            self._check = asyncio.create_task(self._refusal_of_session(headers, url))
+        refusal = await asyncio.shield(self._check)
+        if refusal is None or refusal.status != error.status:
+            return False
+        return bool(error.status) or getattr(refusal, "code", None) == getattr(error, "code", None)
 
-    async def _refuses_session(self, headers: dict[str, str], url: httpx2.URL | None) -> bool:
+    async def _refusal_of_session(self, headers: dict[str, str], url: httpx2.URL | None) -> CallError | None:
         harmless = {"jsonrpc": "2.0", "id": "session-check", "method": "tools/list", "params": {}}
         try:
             async with asyncio.timeout(_ENDPOINT_SECONDS):
-                async with self._endpoint.open("POST", headers, jsonio.dumps(harmless), url):
-                    return False
+                async with self._endpoint.open("POST", headers, jsonio.dumps(harmless), url) as response:
+                    return None if is_stream(response) else _rejection(await read_body(response, _ERROR_BYTES))
         except TimeoutError:
-            return False
+            return None
         except CallError as error:
-            return error.status in _FORGOTTEN_STATUSES
+            return error
+
+    def _forget(self, refusal: CallError) -> Lost:
+        """End the connection. After a 5xx, the request may have taken effect all the same."""
+        cause = "the server has forgotten the session"
+        self._channel.end(Lost(cause, delivered=False))
+        # An error under 200 comes from behind the server's door, so it proves no more than a 5xx does.
+        return Lost(cause, delivered=refusal.outcome == "unknown" or refusal.status is None)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -134,7 +148,12 @@ class _Position:
 
 
 class StreamableLink(HttpLink):
-    _session_id: str | None = None
+    def __init__(self, channel: Channel, endpoint: Endpoint):
+        super().__init__(channel, endpoint)
+        self._session_id: str | None = None
+        self._listening = False
+        self._accepted: set[Request] = set()
+        """The requests that got 202, and whose answers are to come on the stream that `_listen` holds."""
 
     def _start(self) -> None:
         """Nothing is opened before the first request."""
@@ -178,19 +197,27 @@ class StreamableLink(HttpLink):
                     self._session_id = response.headers.get("mcp-session-id")
                 if request and is_stream(response):
                     await self._read(response, position, request)
+                elif request and response.status_code == 202 and self._listening:
+                    await read_body(response, wire.EDGE_BYTES)
+                    self._accepted.add(request)
+                    request.future.add_done_callback(lambda _: self._accepted.discard(request))
+                    return
                 else:
                     await self._read_whole(response, request)
         except Lost:
             if not position.event_id:
                 raise
         except CallError as error:
-            if self._session_id and await self._is_forgotten(error, _POST | self._headers()):
-                raise _forgotten() from None
+            # While a connection is being set up, a refusal is its cause of failure, and is shown as it is.
+            is_established = self._session_id and self._channel.is_listed
+            if is_established and await self._is_forgotten(error, _POST | self._headers()):
+                raise self._forget(error) from None
             raise
         if request:
             await self._resume(position, request)
         elif message.get("method") == "notifications/initialized":
             opened = asyncio.Event()
+            self._listening = True
             self._spawn(self._listen(opened))
             with anyio.move_on_after(_CLOSE_SECONDS / 2):  # What is announced before it opens is lost.
                 await opened.wait()
@@ -200,6 +227,8 @@ class StreamableLink(HttpLink):
         if len(body) > MAX_RESULT_BYTES:
             raise wire.too_large()
         if request:
+            if self._session_id and len(body) <= _ERROR_BYTES and (rejection := _rejection(body)):
+                raise rejection
             self._channel.receive(body, request)
             if not request.future.done():
                 kind = response.headers.get("content-type", "no content")
@@ -248,12 +277,20 @@ class StreamableLink(HttpLink):
                 pause = 0
             except CallError as error:
                 if opened.is_set() and self._session_id and await self._is_forgotten(error, _POST | self._headers()):
-                    self._channel.end(_forgotten())
+                    self._forget(error)
                 if not opened.is_set() or error.status == 405:
                     opened.set()
+                    self._listening = False
+                    self._fail_accepted()
                     return
                 pause = min(pause * 2 + 1, 60)
+            if not position.event_id or pause > 1:  # Without an event's id, what was missed is not replayed.
+                self._fail_accepted()
             await asyncio.sleep(position.delay + pause)
+
+    def _fail_accepted(self) -> None:
+        for request in self._accepted:
+            request.fail(Lost("the stream that was to carry the answer ended", delivered=True))
 
 
 class SseLink(HttpLink):
@@ -292,10 +329,16 @@ class SseLink(HttpLink):
             async with self._endpoint.open("POST", _POST, jsonio.dumps(message), self._messages) as response:
                 await read_body(response, wire.EDGE_BYTES)
         except CallError as error:
-            if await self._is_forgotten(error, _POST, self._messages):
-                raise _forgotten() from None
+            if self._channel.is_listed and await self._is_forgotten(error, _POST, self._messages):
+                raise self._forget(error) from None
             raise
 
 
-def _forgotten() -> Lost:
-    return Lost("the server has forgotten the session", delivered=False)
+def _rejection(body: bytes) -> Rejected | None:
+    """The JSON-RPC error that is the whole of a body."""
+    if b'"error"' in body:
+        with suppress(ValueError):
+            message = jsonio.loads(body)
+            if isinstance(message, dict) and "jsonrpc" in message and message.get("error") is not None:
+                return Rejected(message["error"])
+    return None

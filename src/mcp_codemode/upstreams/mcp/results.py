@@ -12,6 +12,10 @@ from mcp_codemode.models import MEDIA_KEY, Json, Result
 from mcp_codemode.upstreams.mcp.wire import Reply, check_depth, too_deep
 
 _MAY_BE_JSON = re.compile(rb'"(?: |\\[nrt])*[\[{]')
+_ESCAPE = re.compile(rb"\\+(?:u[0-9a-fA-F]{4}|.)")
+_WORD = re.compile(rb"[A-Za-z0-9]{2,}|[\x80-\xff]+")
+_SAMPLED_BYTES = 256
+_SAMPLED_WORDS = 16
 _string = msgspec.json.Decoder(str).decode
 _validate = msgspec.json.Decoder(Raw).decode
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -46,8 +50,24 @@ def tool_result(reply: Reply, *, wrapped: bool, raw: bool) -> Result:
         has_media=media > 0 and (raw or not structured),
         blocks=jsonio.dumps(blocks) if raw else None,
         unread_media=media if structured else 0,
+        unread_texts=sum(_says_more(block, structured) for block in blocks) if structured and not raw else 0,
         wire=bytes(_members(reply.data).get("result", b"{}")) if raw else None,
     )
+
+
+def _says_more(block: Any, structured: bytes) -> bool:
+    """Whether a block is text that is not just the structured content again.
+
+    Servers are meant to repeat structured content as text, in any layout, so only a sample of its words is sought.
+    """
+    if not isinstance(block, Raw):
+        return False
+    start = bytes(memoryview(block)[1:_SAMPLED_BYTES])
+    if start[:-1] in structured[: 2 * _SAMPLED_BYTES]:
+        return False
+    words = _WORD.findall(_ESCAPE.sub(b" ", start))[:_SAMPLED_WORDS]
+    missing = sum(word not in structured for word in words)
+    return missing * 2 > len(words)
 
 
 def resource_result(result: Json) -> Result:

@@ -20,6 +20,8 @@ _MAX_QUESTION_ROUNDS = 100
 _LIST_SECONDS = 60.0
 # Prompts and change notices are extras: a server that ignores the request must not lose its tools over it.
 _EXTRA_SECONDS = 3.0
+_SHORTEST_LIFETIME_SECONDS = 1.0
+_UNCHOSEN_LIFETIME_SECONDS = 300.0
 _METHOD_NOT_FOUND = -32601
 _CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 
@@ -34,6 +36,8 @@ class Session:
         self._instructions = ""
         self._stale = asyncio.Event()
         self._subscribed = asyncio.Event()
+        self._lifetime: float | None = None
+        """The seconds for which the listing holds, where the server has said."""
         self.announcements = 0
         self.relisted = self._next_listing = asyncio.get_running_loop().create_future()
         """Done once the latest announced change has been published."""
@@ -77,6 +81,10 @@ class Session:
                 reply = await self.channel.request(method, params | extra, peer)
             except Lost as lost:
                 raise Lost(str(lost), delivered=True) from None  # The first round did arrive.
+            except CallError as error:
+                if error.status == 429:  # Sending the call again would repeat that round.
+                    error.outcome = "unknown"
+                raise
         return reply
 
     async def _answer_all(self, questions: Any, peer: Peer) -> Json:
@@ -112,14 +120,22 @@ class Session:
             try:
                 reply = await self.channel.request(method, params)
             except Rejected as error:
+                if params == {"cursor": ""} and error.status not in (429, 503):
+                    return entries
                 if error.code == _METHOD_NOT_FOUND or self._offered.get(method.partition("/")[0]) is None:
                     return entries
                 raise
             page = reply.parsed()
-            if isinstance(page.get(key), list):
-                entries += [entry for entry in page[key] if isinstance(entry, dict)]
+            listed = (
+                [entry for entry in page[key] if isinstance(entry, dict)] if isinstance(page.get(key), list) else []
+            )
+            # An empty cursor is a cursor. But some servers mean "no more" by it, and answer it with the first page.
+            if params == {"cursor": ""} and listed == entries[: len(listed)] and (listed or not page.get("nextCursor")):
+                return entries
+            entries += listed
+            self._note_lifetime(method, page.get("ttlMs"))
             cursor = page.get("nextCursor")
-            if cursor is None or cursor == "":
+            if cursor is None or (cursor == "" and repr(cursor) in cursors):
                 return entries
             size += len(reply.data)
             if repr(cursor) in cursors or len(cursors) >= _MAX_PAGES or size > MAX_RESULT_BYTES:
@@ -128,10 +144,21 @@ class Session:
             cursors.add(repr(cursor))
             params = {"cursor": cursor}
 
+    def _note_lifetime(self, method: str, milliseconds: Any) -> None:
+        """A server that announces its changes needs no polling. Zero is what SDKs send when nobody chose a time."""
+        kind = method.partition("/")[0]
+        if kind not in ("tools", "prompts") or (self._offered.get(kind) or {}).get("listChanged"):
+            return
+        if isinstance(milliseconds, int | float) and milliseconds >= 0:
+            seconds = max(min(milliseconds, 10**9) / 1000, _SHORTEST_LIFETIME_SECONDS)
+            if milliseconds == 0:
+                seconds = _UNCHOSEN_LIFETIME_SECONDS
+            self._lifetime = min(seconds, self._lifetime or seconds)
+
     async def listing(self) -> Listing:
         self._stale.clear()
         tools = self._named(await self.pages("tools/list", "tools"), "tool")
-        self.channel.definitions = tools
+        self.channel.definitions, self.channel.is_listed = tools, True
         prompts: dict[str, Json] = {}
         if self._offered.get("prompts") is not None:
             try:
@@ -169,15 +196,19 @@ class Session:
         self._stale.set()
 
     async def follow_changes(self, publish: Callable[[Listing], None]) -> None:
-        """List again whenever the server announces a change."""
+        """List again whenever the server announces a change, or its listing has expired."""
         pause = 0.0
         while True:
-            await self._stale.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._lifetime):
+                    await self._stale.wait()
+            lifetime, self._lifetime = self._lifetime, None
             this, self._next_listing = self._next_listing, asyncio.get_running_loop().create_future()
             try:
                 async with asyncio.timeout(_LIST_SECONDS):
                     publish(await self.listing())
             except (CallError, TimeoutError) as error:
+                self._lifetime = lifetime
                 if not self.channel.ended.done():
                     logger.warning("%s: its changed tools could not be listed: %s", self._name, error)
             this.set_result(None)

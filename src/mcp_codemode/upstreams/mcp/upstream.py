@@ -17,6 +17,7 @@ from mcp_codemode.upstreams.mcp.failures import Lost, NeedsLogin, Silent
 from mcp_codemode.upstreams.mcp.results import resource_result, tool_result
 from mcp_codemode.upstreams.mcp.routes import routes
 from mcp_codemode.upstreams.mcp.session import Session
+from mcp_codemode.upstreams.mcp.tasks import call_as_task, requires_task
 from mcp_codemode.upstreams.mcp.tools import wraps_result
 
 if TYPE_CHECKING:
@@ -222,7 +223,10 @@ class McpUpstream:
 
     async def call(self, call: Call) -> Result:
         params = {"name": call.tool.name, "arguments": call.arguments}
-        reply = await self._send(lambda session: session.request("tools/call", params, call.peer), call)
+        if requires_task(call.tool.definition):
+            reply = await self._send(lambda session: call_as_task(session, params, call.peer), call)
+        else:
+            reply = await self._send(lambda session: session.request("tools/call", params, call.peer), call)
         return tool_result(reply, wrapped=wraps_result(call.tool.definition), raw=call.raw)
 
     async def list_resources(self) -> Result:

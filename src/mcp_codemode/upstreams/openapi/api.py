@@ -68,7 +68,7 @@ class Api:
         return tool in self._tools
 
     def _tool(self, operation: Operation, telling: set[str]) -> Tool:
-        read_only = operation.method in ("GET", "HEAD")
+        read_only = operation.method in ("GET", "HEAD", "QUERY")
         return Tool(
             operation.name,
             operation.description,

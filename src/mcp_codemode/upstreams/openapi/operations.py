@@ -16,8 +16,9 @@ from mcp_codemode.upstreams.openapi.spec import Spec, Unusable, mapping, sequenc
 
 logger = logging.getLogger(__name__)
 
-_METHODS = frozenset({"get", "put", "post", "delete", "options", "head", "patch", "trace"})
-_LOCATIONS = ("path", "query", "header", "cookie", "body", "formData")
+_METHODS = frozenset({"get", "put", "post", "delete", "options", "head", "patch", "trace", "query"})
+_METHOD_NAME = re.compile(r"[A-Za-z][\w-]*", re.ASCII)
+_LOCATIONS = ("path", "query", "header", "cookie", "querystring", "body", "formData")
 _WORD = re.compile(r"\w+")
 _SEARCHED_CHARS = 100
 """Of a parameter's description. The rest is seldom about what the operation does."""
@@ -65,7 +66,10 @@ class Operation:
     def request_body(self, spec: Spec) -> Json:
         """Raises `Unusable`."""
         body = self.node.get("requestBody")
-        return {} if body is None else spec.require(body, "its request body")
+        if body is None:
+            return {}
+        found = spec.require(body, "its request body")
+        return found | {"content": spec.content(found)} if found else {}
 
     def search_text(self, spec: Spec, telling: set[str]) -> str:
         """Its tags, parameters and the first of its body's fields. Raises `Unusable`."""
@@ -122,8 +126,9 @@ def _walk(spec: Spec, upstream: str) -> Iterator[Operation]:
             logger.warning("%s: %s is skipped: %s", upstream, path, error)
             continue
         item = item if item is entry else item | entry
-        for method, node in item.items():
-            if method in _METHODS:
+        usual = {method: node for method, node in item.items() if method in _METHODS}
+        for method, node in (usual | mapping(item, "additionalOperations")).items():
+            if _METHOD_NAME.fullmatch(method):
                 try:
                     yield Operation(method.upper(), path, spec.require(node, "its definition"), item)
                 except Unusable as error:

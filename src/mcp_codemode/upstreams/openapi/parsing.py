@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from mcp_codemode import jsonio
@@ -30,6 +30,7 @@ _WORDS = {"": None, "~": None} | {
 }
 _NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 _NO_KEY = object()
+_STRING_KEYWORDS = frozenset({"enum", "const", "default", "example", "pattern"})
 
 
 def unpack(data: bytes) -> bytes:
@@ -91,8 +92,27 @@ class _Open:
     size: int = 1
     height: int = 0
     key: Any = _NO_KEY
+    spelled: dict[Any, Any] = field(default_factory=dict)
+    """By key or position, the unquoted numbers and booleans as they were written, and the lists that hold some."""
 
-    def add(self, value: Any, size: int, height: int) -> None:
+    def close(self, *, is_server_variable: bool) -> Any:
+        """Put back the text of what can only be a string, such as `1.10` in a string's enum. Gives a list's own."""
+        if not self.spelled:
+            return None
+        if isinstance(self.value, list):
+            return [self.spelled.get(position, item) for position, item in enumerate(self.value)]
+        kind = self.value.get("type")
+        is_string = is_server_variable or kind in ("string", ["string"], ["string", None], ["string", "null"])
+        for key, spelled in self.spelled.items():
+            is_name = key == "operationId" or (key == "name" and "in" in self.value)
+            is_names = key == "required" and isinstance(spelled, list)
+            if is_name or is_names or (is_string and key in _STRING_KEYWORDS):
+                self.value[key] = spelled
+        return None
+
+    def add(self, value: Any, size: int, height: int, spelled: Any) -> None:
+        if spelled is not None and (isinstance(self.value, list) or self.key is not _NO_KEY):
+            self.spelled[len(self.value) if isinstance(self.value, list) else self.key] = spelled
         self.size += size
         self.height = max(self.height, height + 1)
         if isinstance(self.value, list):
@@ -114,21 +134,23 @@ def _yaml(data: bytes) -> Any:
     import yaml
 
     stack = [_Open([])]
-    anchors: dict[str | None, tuple[Any, int, int]] = {}
+    anchors: dict[str | None, tuple[Any, int, int, Any]] = {}
     aliased = 0
     try:
         for event in yaml.parse(data.decode(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             if isinstance(event, yaml.ScalarEvent):
                 is_key = isinstance(stack[-1].value, dict) and stack[-1].key is _NO_KEY
                 is_text = is_key or not (event.implicit[0] or str(event.tag).endswith(("int", "float", "bool", "null")))
-                node = anchors[event.anchor] = event.value if is_text else _scalar(event.value), 1, 0
+                value = event.value if is_text else _scalar(event.value)
+                node = anchors[event.anchor] = value, 1, 0, event.value if isinstance(value, int | float) else None
             elif isinstance(event, yaml.CollectionStartEvent):
                 stack.append(_Open({} if isinstance(event, yaml.MappingStartEvent) else [], event.anchor))
                 _check_depth(len(stack))
                 continue
             elif isinstance(event, yaml.CollectionEndEvent):
                 done = stack.pop()
-                node = anchors[done.anchor] = done.value, done.size, done.height
+                spelled = done.close(is_server_variable=len(stack) > 1 and stack[-2].key == "variables")
+                node = anchors[done.anchor] = done.value, done.size, done.height, spelled
             elif isinstance(event, yaml.AliasEvent):
                 if event.anchor not in anchors:
                     raise UpstreamError(f"is not valid YAML: the alias *{event.anchor} is undefined or contains itself")

@@ -13,7 +13,7 @@ from mcp_codemode.upstreams.openapi.servers import VARIABLE
 from mcp_codemode.upstreams.openapi.spec import Spec, mapping, sequence, text
 from mcp_codemode.upstreams.openapi.styles import CONTROL, Style
 
-_LOCATIONS = ("path", "query", "header", "cookie")
+_LOCATIONS = ("path", "query", "header", "cookie", "querystring")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONNECTION_HEADERS = frozenset(
     {"host", "content-length", "content-type", "transfer-encoding", "connection", "upgrade", "te", "accept-encoding"}
@@ -62,7 +62,7 @@ def make_plan(operation: Operation, base: str, spec: Spec, converter: Converter,
         keyword, location = node["name"], node["in"]
         while keyword in parameters or keyword in last or (keyword != node["name"] and _is_named(keyword, declared)):
             keyword += f"_{location}"
-        media_type, media = next(iter(mapping(node, "content").items()), ("", node))
+        media_type, media = next(iter(spec.content(node).items()), ("", node))
         # Swagger 2.0 writes a parameter's type beside its name.
         schema, used = converter.convert(mapping(media, "schema") or node, is_request=True)
         defs |= used
@@ -77,7 +77,7 @@ def make_plan(operation: Operation, base: str, spec: Spec, converter: Converter,
             Style.declared(node, location, is_swagger=spec.is_swagger),
             is_json=kind_of(media_type) == "json",
             allows_reserved=node.get("allowReserved") is True,
-            is_multi_segment=node.get("x-multi-segment") is True,
+            is_multi_segment=node.get("x-multi-segment") is True or node.get("allowReserved") is True,
         )
     required += ["body"] if body and body.required else []
     schema = {"type": "object", "properties": properties | last, "required": required, "additionalProperties": False}
@@ -146,7 +146,7 @@ def _successes(operation: Operation, spec: Spec) -> list[_Success]:
     found = []
     for code in codes:
         response = spec.follow(responses[code]) or {}
-        content = mapping(response, "content")
+        content = spec.content(response)
         if spec.is_swagger:
             produces = sequence(operation.node if "produces" in operation.node else spec.root, "produces")
             names = [name for name in produces if isinstance(name, str)] or ["*/*"] * ("schema" in response)

@@ -23,6 +23,7 @@ _escape_lightly = partial(quote, safe=":/?@!$'()*,")
 # Many servers do not decode cookies, so only what a cookie cannot hold is escaped.
 _escape_cookie = partial(quote, safe="!#$&'()*+/:<=>?@[]^`{|}")
 _escape_literal = partial(quote, safe="/%:@!$&'()*+,;=?{}")
+_escape_segment_lightly = partial(quote, safe=":@!$&'()*+,=")
 _NO_SEGMENT = ("", ".", "..")
 
 
@@ -51,12 +52,14 @@ def build(plan: Plan, arguments: Json, auth: Auth) -> Outgoing:
                     f"Not sent: {keyword} is a header, so it cannot hold a line break or control character."
                 )
             headers[parameter.name.lower()] = written.strip(" \t")
+        elif parameter.location == "querystring" and not isinstance(value, dict):
+            query.append(_escape(scalar(value)))
         else:
-            is_query = parameter.location == "query"
+            is_query = parameter.location != "cookie"
             escape = _escape_cookie if not is_query else _escape_lightly if parameter.allows_reserved else _escape
             for name, item in pairs(parameter.name, value, parameter.style, escape):
                 # The keys of an exploded object are names too.
-                if (parameter.location, name.strip().lower()) in taken:
+                if ("query" if is_query else "cookie", name.strip().lower()) in taken:
                     raise CallError(f"Not sent: {keyword} cannot set {name!r}, which the gateway's config fills.")
                 (query if is_query else cookies).append(f"{_escape_name(name)}={item}")
 
@@ -104,7 +107,11 @@ def _path_value(keyword: str, parameter: Parameter, value: object) -> str:
     if value in ([], {}) or any(piece in _NO_SEGMENT for piece in pieces):
         what = "none of its segments can" if is_split else "it cannot"
         raise CallError(f"Not sent: {keyword} is part of the path, so {what} be empty, '.' or '..'.")
-    return "/".join(map(_escape, pieces)) if is_split else expansion(parameter.name, value, parameter.style, _escape)
+    escape = _escape_segment_lightly if parameter.allows_reserved else _escape
+    if not is_split:
+        return expansion(parameter.name, value, parameter.style, escape)
+    first = expansion(parameter.name, pieces[0], parameter.style, escape)
+    return "/".join([first, *map(escape, pieces[1:])])
 
 
 def _filled(template: str, variables: dict[str, str], *, is_segment: bool = False) -> str:

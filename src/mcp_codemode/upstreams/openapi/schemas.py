@@ -145,7 +145,7 @@ class Converter:
         """`hidden` holds the properties that the schemas around this one, for the same value, leave out."""
         if not isinstance(node, dict) or depth > MAX_DEPTH:
             return {"not": {}} if node is False else {}
-        if "$ref" in node and self._spec.version != "3.1":
+        if "$ref" in node and self._spec.version < "3.1":
             node = {key: node[key] for key in ("$ref", "nullable", "x-nullable", *ANNOTATIONS) if key in node}
         schema = plain_keywords(node)
         if "$ref" in node:
@@ -202,6 +202,9 @@ class Converter:
         if isinstance(properties := node.get("properties"), dict):
             shown = (name for name in properties if name not in hidden)
             schema["properties"] = {name: self._schema(properties[name], unit, depth + 1) for name in shown}
+        # A fetched record is often sent back whole, so an object that limits its keys still admits these.
+        if unit.is_request and hidden and node.get("additionalProperties", True) not in (True, {}):
+            schema["properties"] = schema.get("properties", {}) | {name: {"readOnly": True} for name in sorted(hidden)}
         # OData's generator requires its annotations on every object, though no service does.
         names = (name for name in sequence(node, "required") if isinstance(name, str) and name != "@odata.type")
         if required := [name for name in dict.fromkeys(names) if name not in hidden]:

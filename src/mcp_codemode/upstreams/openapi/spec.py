@@ -10,7 +10,7 @@ from mcp_codemode.models import Json
 SIBLINGS = "x-codemode-documents"
 """The key under which the files that a spec refers to are bundled into it."""
 
-_VERSION = re.compile(r"(2\.0|3\.[01])(?:[.-].*)?")
+_VERSION = re.compile(r"(2\.0|3\.[012])(?:[.-].*)?")
 _MAX_HOPS = 32
 
 
@@ -38,12 +38,12 @@ def steps(reference: str) -> list[str]:
 
 
 def version_of(root: Any) -> str:
-    """One of "2.0", "3.0" and "3.1". Raises `UpstreamError`, whose message goes after the file's name."""
+    """One of "2.0", "3.0", "3.1" and "3.2". Raises `UpstreamError`, whose message goes after the file's name."""
     declared = root.get("openapi", root.get("swagger")) if isinstance(root, dict) else None
     if not isinstance(declared, str | int | float):
         raise UpstreamError('is not an OpenAPI document: it has no "openapi" or "swagger" version')
     if not (known := _VERSION.fullmatch(f"{declared}.0")):
-        raise UpstreamError(f"has the unknown version {str(declared)[:40]!r}. Swagger 2.0, OpenAPI 3.0 and 3.1 work")
+        raise UpstreamError(f"has the unknown version {str(declared)[:40]!r}. Swagger 2.0, OpenAPI 3.0 to 3.2 work")
     return known[1]
 
 
@@ -95,6 +95,10 @@ class Spec:
                 found[id(node)] = node
                 pending += [*reversed(sequence(node, "allOf")), self.target(node.get("$ref"))]
         return list(found.values())
+
+    def content(self, node: Any) -> Json:
+        """By media type, what a body, response or parameter holds. Since 3.2, each may be a reference."""
+        return {name: self.follow(media) or {} for name, media in mapping(node, "content").items()}
 
     def security_schemes(self) -> Json:
         return mapping(self.root, "securityDefinitions") | mapping(mapping(self.root, "components"), "securitySchemes")

@@ -29,7 +29,7 @@ class Style:
             return cls(name, name == "multi")
         name = text(node, "style") or ("simple" if location in ("path", "header") else "form")
         explode = node.get("explode")
-        return cls(name, explode if isinstance(explode, bool) else name == "form")
+        return cls(name, explode if isinstance(explode, bool) else name in ("form", "cookie"))
 
 
 def scalar(value: Any) -> str:
