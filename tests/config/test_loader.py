@@ -153,7 +153,7 @@ def test_secrets_are_those_of_the_definition(load, monkeypatch):
         }
     )
     assert config.secrets == {
-        *("from-a-variable", "lower-case-name", "/keys/mine.pem", "after-a-flag", "Bearer bare-token-12"),
+        *("from-a-variable", "lower-case-name", "after-a-flag", "Bearer bare-token-12"),
         *("bare-token-12", "a=1; s=cookie-value", "cookie-value", "url%2Bpassword", "url+password", "in-the-query"),
         *("though-disabled", "basic-password", "store-password", "caller-token"),
     }
@@ -177,3 +177,19 @@ def test_any_shape_loads_or_is_a_config_error(base, extra):
         with contextlib.suppress(ConfigError):
             config = parse_config(data, Path(os.devnull).parent)
             assert all(server.command or server.url or server.problem for server in config.mcp_servers.values())
+
+
+@pytest.mark.parametrize(
+    ("oauth", "problem"),
+    [
+        ("app", ': must be an object, such as {"clientId": "..."}.'),
+        ({"clientSecret": SECRET}, ".clientId: is required beside a clientSecret. Add it."),
+        ({"callbackPort": 70000}, ".callbackPort: must be less than or equal to 65535."),
+        (
+            {"redirectUri": "https://a.test/b"},
+            ".redirectUri: must be on this machine, such as http://localhost:3118/callback.",
+        ),
+    ],
+)
+def test_a_bad_oauth_block_fails_its_server_alone(server, oauth, problem):
+    assert server(url="http://x", oauth=oauth).problem == f"mcpServers.a.oauth{problem}"

@@ -33,7 +33,8 @@ def _has_binary(value: Any) -> bool:
 
 
 def _mentions_bytes(start: Any, schema: Json) -> bool:
-    pending, seen = [start], set()
+    pending = [start]
+    seen: set[tuple[bytes, bytes]] = set()
     while pending:
         text = jsonio.dumps(pending.pop())
         if _TAKES_BYTES.search(text):

@@ -90,3 +90,23 @@ def test_claude_codes_rules_carry_over(machine, home):
     m.install()
     assert {name: (s.exclude, s.call_seconds) for name, s in m.upstreams.items()} == {"a": (("drop",), 30)}
     assert list(m.servers) == ["b", "codemode"]
+
+
+@pytest.mark.parametrize(
+    ("host", "keys", "redirect"),
+    [
+        ("claude-code", {"oauth": {"clientId": "app", "scopes": "a b", "callbackPort": 81}}, "81/callback"),
+        ("cursor", {"auth": {"CLIENT_ID": "app", "CLIENT_SECRET": "s", "scopes": ["a", "b"]}}, "3118/callback"),
+        ("gemini", {"oauth": {"enabled": True, "clientId": "app", "scopes": ["a", "b"]}}, "7777/oauth/callback"),
+        ("vscode", {"oauth": {"client_id": "app"}, "scopes": ["a", "b"]}, "3118/callback"),
+    ],
+)
+def test_a_registered_client_carries_over_and_back(machine, capsys, host, keys, redirect):
+    entry = {"url": "https://example.com/mcp", **keys}
+    m = machine(host, {"a": entry})
+    m.install()
+    oauth = m.upstreams["a"].oauth
+    assert (oauth.client_id, oauth.scopes, oauth.redirect) == ("app", ("a", "b"), f"http://localhost:{redirect}")
+    assert "mcp-codemode login a --config " in capsys.readouterr().out
+    m.uninstall()
+    assert m.servers == {"a": entry}

@@ -1,10 +1,13 @@
 """The client that the conformance suite drives: connect, log in when told to, and call every tool."""
 
 import asyncio
+import json
+import os
+import socket
 import sys
 
 from mcp_codemode.cli.login import login
-from mcp_codemode.config.models import Config, McpServer
+from mcp_codemode.config.models import Config, McpServer, OAuth
 from mcp_codemode.errors import CallError
 from mcp_codemode.models import Call, Peer
 from mcp_codemode.upstreams.mcp import McpUpstream
@@ -14,8 +17,20 @@ async def accept(params):
     return {"action": "accept", "content": {}}
 
 
+def client():
+    """The suite hands over a registered client, and expects one fixed metadata document."""
+    given = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
+    if os.environ.get("MCP_CONFORMANCE_SCENARIO") == "auth/basic-cimd":
+        given = {"client_id": "https://conformance-test.local/client-metadata.json"}
+    if "client_id" not in given:
+        return None
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    return OAuth(client_id=given["client_id"], client_secret=given.get("client_secret"), callback_port=port)
+
+
 async def main(url):
-    server = McpServer(url=url, transport="http")
+    server = McpServer(url=url, transport="http", oauth=client())
     upstream = McpUpstream("suite", server)
     changed = asyncio.Event()
 

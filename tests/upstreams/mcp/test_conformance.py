@@ -18,11 +18,20 @@ LEGACY = [
     "sse-retry",
     "elicitation-sep1034-client-defaults",
     "auth/metadata-default",
+    "auth/pre-registration",
+    "auth/basic-cimd",
     "auth/scope-step-up",
     "auth/token-endpoint-auth-basic",
     "auth/2025-03-26-oauth-metadata-backcompat",
 ]
-MODERN = ["tools_call", "request-metadata", "auth/metadata-default", "auth/iss-supported"]
+MODERN = [
+    "tools_call",
+    "request-metadata",
+    "auth/metadata-default",
+    "auth/iss-supported",
+    "auth/pre-registration",
+    "auth/basic-cimd",
+]
 
 
 def check(node, package, folder, *options):

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from mcp_codemode.config.models import McpServer
-from mcp_codemode.models import Peer
+from mcp_codemode.models import Call, Peer
 from tests.support import free_port, program, until
 from tests.upstreams.mcp.support import ON_LOOPBACK, a_call, failure, posix_only, remote, running, value
 
@@ -85,3 +85,16 @@ async def test_server_filesystem_keeps_its_folder_until_the_host_has_roots(tmp_p
         upstream.set_roots([{"uri": root.as_uri()}])
         while await folders() != [str(root.resolve())]:
             pass
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("transport", "is_ambiguous"), [("stdio", False), ("streamableHttp", True)])
+async def test_a_tool_that_requires_a_task(transport, is_ambiguous):
+    async def elicit(params):
+        return {"action": "accept", "content": {"interpretation": "historical"}}
+
+    async with everything(transport, free_port()) as server, running(server) as upstream:
+        [tool] = [tool for tool in upstream.listing.tools if tool.name == "simulate-research-query"]
+        result = await upstream.call(Call(tool, {"topic": "tides", "ambiguous": is_ambiguous}, Peer(elicit=elicit)))
+    report = json.loads(result.value)
+    assert ("Research Report: tides" in report, "historical" in report) == (True, is_ambiguous)

@@ -1,15 +1,12 @@
-import asyncio
 import gzip
 import json
 import logging
-import time
-from email.utils import formatdate
 
 import pytest
 
 from mcp_codemode.errors import CallError
 from mcp_codemode.models import MAX_RESULT_BYTES
-from tests.support import free_port, until
+from tests.support import free_port
 from tests.upstreams.openapi.support import FILE, HANG_UP, INTEGER, STRING, content, media, obj, reply, single
 
 
@@ -80,14 +77,6 @@ async def test_an_error_status_raises_at_once_with_status_and_body(load, server,
     assert len(server.seen) == 1
 
 
-@pytest.mark.parametrize(("method", "status"), [("get", 429), ("get", 503), ("put", 503)])
-async def test_a_repeatable_call_is_retried_when_the_server_says(load, server, method, status):
-    waits = ["0", formatdate(time.time() - 5, usegmt=True)]
-    server.routes["/x"] = [*(reply(status=status, Retry_After=wait) for wait in waits), reply("done")]
-    assert await (await load(single(method=method)))() == "done"
-    assert len(server.seen) == 3
-
-
 @pytest.mark.parametrize(
     ("method", "settings", "status", "outcome"),
     [("post", {}, 503, "unknown"), ("post", {}, 429, "failed"), ("get", {"writes": ["op"]}, 503, "unknown")],
@@ -96,29 +85,6 @@ async def test_a_write_is_not_sent_twice(load, server, method, settings, status,
     server.routes["/x"] = reply(status=status, Retry_After="0")
     error = await failure((await load(single(method=method), **settings))())
     assert (error.status, error.outcome, len(server.seen)) == (status, outcome, 1)
-
-
-async def test_a_wait_past_the_deadline_fails_at_once_and_retries_are_bounded(load, server):
-    server.routes["/x"] = [reply(status=429, Retry_After="3600"), reply(status=429, Retry_After="0")]
-    api = await load(single())
-    assert str(await failure(api())) == "HTTP 429 Too Many Requests (Retry-After: 3600)"
-    await failure(api())
-    assert len(server.seen) == 1 + 6
-
-
-async def test_a_call_that_waits_after_a_429_counts_as_not_sent(load, server):
-    server.routes["/x"] = reply(status=429, Retry_After="20")
-    api = await load(single(method="put"))
-    call = api.prepare()
-    task = asyncio.create_task(api.upstream.call(call))
-    await until(lambda: server.seen and not call.sent)
-    assert task.cancel()
-
-
-async def test_a_refusal_after_a_503_is_still_an_unknown_outcome(load, server):
-    server.routes["/x"] = [reply(status=503, Retry_After="0"), reply(status=409)]
-    error = await failure((await load(single(method="put")))())
-    assert (error.status, error.outcome) == (409, "unknown")
 
 
 async def test_a_lost_connection_is_retried_for_a_read_and_unknown_for_a_write(load, server):

@@ -30,6 +30,7 @@ class Plain:
         self.capabilities = {}
         self.cancelled = []
         self.asked = {}
+        self.outcome, self.polls = None, 0
 
     def handle(self, message, write):
         """`write` takes the bytes of one message."""
@@ -52,10 +53,17 @@ class Plain:
         elif method == "tools/list":
             if "restless" in self.flags:
                 send(method="notifications/tools/list_changed")
-            start = int(params.get("cursor", 0))
+            goes_on = "empty-cursor-goes-on" in self.flags
+            start = int(params.get("cursor", 0) or (2 if goes_on and "cursor" in params else 0))
             more = {"nextCursor": str(start + 2)} if start + 2 < len(self.tools) else {}
             more = {"nextCursor": "2"} if "same-cursor" in self.flags else more
+            if (goes_on and start == 0) or ("empty-cursor-ends" in self.flags and not more):
+                more = {"nextCursor": ""}
+            if "ttl" in self.flags:
+                more["ttlMs"] = 100
             send(id=number, result={"tools": self.tools[start : start + 2], **more})
+        elif method.startswith("tasks/") or "task" in params:
+            send(id=number, result=self.task(method, params))
         elif method == "tools/call":
             if (result := self.call(number, params["name"], params["arguments"], send, write)) is not None:
                 send(id=number, result=result)
@@ -64,6 +72,19 @@ class Plain:
                 sys.exit()
         else:
             send(id=number, error={"code": -32601, "message": "Method not found"})
+
+    def task(self, method, params):
+        """One task at a time, which is done after as many polls as its arguments say."""
+        if method == "tools/call":
+            self.outcome, self.polls = text(params["arguments"]), params["arguments"]["polls"]
+        elif method == "tasks/get":
+            self.polls -= 1
+        elif method == "tasks/cancel":
+            self.cancelled.append(params["taskId"])
+        elif not self.polls:
+            return self.outcome
+        state = {"taskId": "task", "status": "working" if self.polls else "completed", "pollInterval": 1}
+        return {"task": state} if method == "tools/call" else state
 
     def call(self, number, name, arguments, send, write):
         if "log" in arguments:

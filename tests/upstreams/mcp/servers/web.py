@@ -14,7 +14,10 @@ from tests.upstreams.mcp.servers.plain import Plain
 
 
 class Web(ThreadingHTTPServer):
-    """`style` is how it answers: "json" or "stream" for streamable HTTP, "sse" for the older transport."""
+    """`style` is how it answers: "json" or "stream" for streamable HTTP, "sse" for the older transport.
+
+    With "get", calls are accepted with 202 and answered on the GET stream.
+    """
 
     def __init__(self, style="json", port=0, oauth=False):
         super().__init__(("127.0.0.1", port), Handler)
@@ -28,6 +31,11 @@ class Web(ThreadingHTTPServer):
         self.faults = []
         """What the next calls get instead of an answer: (status, headers, body), or "cut"."""
         self.tokens, self.refresh_faults, self.lifetime = {}, [], 3600
+        self.forgotten = (404,)
+        """The answer to a session that it does not know."""
+        self.client = None
+        """The Authorization header of its one client. With one, no other can register."""
+        self.metadata, self.callback, self.authorizations, self.grants = {}, {}, [], []
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -76,16 +84,17 @@ class Handler(BaseHTTPRequestHandler):
             self.authorization_server(path, body)
         elif web.oauth and web.tokens.get(token, 0) < time.time():
             self.reply(401, {"WWW-Authenticate": f'Bearer resource_metadata="{web.origin}/resource"'})
-        elif web.style == "sse" and (self.command, path) == ("GET", "/mcp"):
+        elif web.style in ("sse", "get") and (self.command, path) == ("GET", "/mcp"):
             self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
-            self.wfile.write(b"event: endpoint\ndata: /messages?%b\n\n" % web.session.encode())
+            if web.style == "sse":
+                self.wfile.write(b"event: endpoint\ndata: /messages?%b\n\n" % web.session.encode())
             while data := web.outbox.get():
                 self.wfile.write(b"data: %b\n\n" % data)
             self.close_connection = True
         elif self.command != "POST" or (web.style == "sse" and path == "/mcp"):
             self.reply(405)
         elif (self.headers.get("Mcp-Session-Id") or urlsplit(self.path).query) not in ("", web.session):
-            self.reply(404)
+            self.reply(*web.forgotten)
         else:
             self.exchange(json.loads(body))
 
@@ -99,7 +108,8 @@ class Handler(BaseHTTPRequestHandler):
                 fault = web.faults.pop(0)
                 return self.connection.shutdown(socket.SHUT_RDWR) if fault == "cut" else self.reply(*fault)
         answers = []
-        web.plain.handle(message, web.outbox.put if web.style == "sse" else answers.append)
+        is_later = web.style == "sse" or (web.style == "get" and message.get("method") == "tools/call")
+        web.plain.handle(message, web.outbox.put if is_later else answers.append)
         headers = {"Mcp-Session-Id": web.session}
         if not answers:
             return self.reply(202)
@@ -117,17 +127,22 @@ class Handler(BaseHTTPRequestHandler):
                 f"{name}_endpoint": f"{web.origin}/{name}" for name in ("authorization", "token", "registration")
             }
             supported = {"response_types_supported": ["code"], "code_challenge_methods_supported": ["S256"]}
-            self.reply(200, body={"issuer": web.origin, **endpoints, **supported})
+            if web.client:
+                del endpoints["registration_endpoint"]
+            self.reply(200, body={"issuer": web.origin, **endpoints, **supported, **web.metadata})
         elif path == "/registration":
             self.reply(201, body=json.loads(body) | {"client_id": "client"})
         elif path == "/authorization":
             query = dict(parse_qsl(urlsplit(self.path).query))
-            self.reply(
-                302, {"Location": f"{query['redirect_uri']}?{urlencode({'code': 'c', 'state': query['state']})}"}
-            )
+            web.authorizations.append(query)
+            answer = urlencode({"code": "c", "state": query["state"], **web.callback})
+            self.reply(302, {"Location": f"{query['redirect_uri']}?{answer}"})
+        elif path == "/token" and web.client and self.headers.get("Authorization") != web.client:
+            self.reply(401, body={"error": "invalid_client"})
         elif path == "/token" and b"grant_type=refresh_token" in body and web.refresh_faults:
             self.reply(*web.refresh_faults.pop(0))
         elif path == "/token":
+            web.grants.append(dict(parse_qsl(body.decode())))
             token = f"access-{secrets.token_hex(8)}"
             web.tokens[token] = time.time() + web.lifetime
             granted = {"access_token": token, "refresh_token": f"refresh-{token}", "expires_in": web.lifetime}
