@@ -15,10 +15,12 @@ from dataclasses import dataclass
 _CALM_SECONDS = 20.0
 # A little over a second, so that jitter does not put a call into the service's previous one.
 _PERIOD_SECONDS = 1.03
-# A second's calls are spread over this much of it: a burst would overflow a small bucket, and an even spread would
-# meet a refusal late in the second, which wastes the next.
-_SPREAD_SECONDS = 0.4
-_LONGEST_HOLD_SECONDS = 8.0
+# How much of a second its calls are spread over. A window counts a burst like an even flow, and refuses a burst early,
+# when the pause costs least. A small bucket takes more when they are spread. The first try tells which this is.
+_TRIAL_SPREAD, _WINDOW_SPREAD, _BUCKET_SPREAD = 0.3, 0.05, 1.0
+_LONGEST_HOLD_SECONDS = 16.0
+# Beside the first burst, what a window lets through in a second: as many, or twice as many across its edge.
+_FEWER, _NO_MORE, _ACROSS_AN_EDGE = 0.8, 1.2, 2.1
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_UNNAMED_WAIT_SECONDS = 2.0
 _REMEMBERED_FLIGHTS = 1000
@@ -37,16 +39,18 @@ class _Limit:
     def __init__(self) -> None:
         self.value = math.inf
         self._growth = 1.0
-        self._hold = 1.0
+        self._hold = 2.0
         self._raise_at = 0.0
 
-    def lower(self, value: float, now: float, *, to_blame: bool) -> None:
+    def lower(self, value: float, now: float, *, growth: float) -> None:
         self.value = max(1, value)
-        if to_blame:
-            self._hold = min(self._hold * 2, _LONGEST_HOLD_SECONDS)
-            self._growth, self._raise_at = 0.2, now + self._hold
-        else:
-            self._growth, self._raise_at = 3.0, now + 1
+        self._growth, self._raise_at = growth, now + 1
+
+    def hold(self, value: float, now: float) -> None:
+        """Lower a limit that was to blame. Each time, it stays there for longer."""
+        self.value = max(1, value)
+        self._hold = min(self._hold * 2, _LONGEST_HOLD_SECONDS)
+        self._growth, self._raise_at = 0.2, now + self._hold
 
     def note_reached(self, now: float) -> None:
         if now >= self._raise_at:
@@ -66,6 +70,9 @@ class Pace:
         self._flights: deque[Flight] = deque(maxlen=_REMEMBERED_FLIGHTS)
         self._starts: deque[float] = deque()
         self._per_second, self._at_once = _Limit(), _Limit()
+        self._spread = _TRIAL_SPREAD
+        self._burst = 0
+        """How many got through in the second before the first refusal, when they came unpaced."""
         self._trial = math.inf
         """While nothing gets through, one call goes at a time. Each that does lets one more go."""
         self._lesson: Flight | None = None
@@ -78,6 +85,7 @@ class Pace:
         if now > self.paused_until + _CALM_SECONDS and not self.fruitless_rounds:
             self.is_free = True
             self._per_second, self._at_once, self._lesson = _Limit(), _Limit(), None
+            self._spread, self._burst = _TRIAL_SPREAD, 0
             return 0
         if self._lesson:
             self._learn(self._lesson, now)
@@ -94,7 +102,7 @@ class Pace:
             self._per_second.note_reached(now)
         if len(self._starts) >= self._per_second.value:
             return self._starts[0] + _PERIOD_SECONDS - now
-        return max(0, self._starts[-1] + _SPREAD_SECONDS / self._per_second.value - now)
+        return max(0, self._starts[-1] + self._spread / self._per_second.value - now)
 
     def start(self, now: float) -> Flight:
         self.in_flight += 1
@@ -143,12 +151,30 @@ class Pace:
             self._trial = self.in_flight + 1
             return
         self.fruitless_rounds = 0
-        is_first = self._at_once.value == math.inf
-        was_crowded = refused.at_once >= self._at_once.value
-        if is_first or was_crowded:
-            self._at_once.lower(min(_most_at_once(accepted), self._at_once.value - 1), now, to_blame=was_crowded)
-        if self._starts:
-            self._per_second.lower(len(self._starts), now, to_blame=not (is_first or was_crowded))
+        self._adjust(len(self._starts), _most_at_once(accepted), refused.at_once, now)
+
+    def _adjust(self, count: int, most_at_once: int, refused_at_once: int, now: float) -> None:
+        """`count` calls got through in the second before a refusal."""
+        if not self._burst:
+            # The next second is a trial: with fewer at once, and spread out, do more get through?
+            self._burst = max(count, 1)
+            self._at_once.lower(math.ceil(most_at_once / 2), now, growth=0.2)
+            self._per_second.lower(count or math.inf, now, growth=3)
+        elif 0 < count < self._burst * _FEWER:  # So it is no window, or one that others draw on too.
+            self._burst, self._spread = count, _BUCKET_SPREAD
+            self._at_once.lower(math.ceil(most_at_once / 2), now, growth=0.2)
+            self._per_second.lower(count, now, growth=1)
+        elif 0 < count <= self._burst * (_ACROSS_AN_EDGE if self._spread == _WINDOW_SPREAD else _NO_MORE):
+            self._spread = _WINDOW_SPREAD
+            self._at_once.lower(count, now, growth=1)
+            self._per_second.hold(min(count, self._burst), now)
+        elif not count or (count > self._burst * _ACROSS_AN_EDGE and refused_at_once >= max(most_at_once - 1, 3)):
+            self._at_once.hold(min(most_at_once, refused_at_once - 1), now)
+        elif self._spread == _BUCKET_SPREAD:
+            self._per_second.hold(count, now)
+        else:
+            self._spread = _BUCKET_SPREAD
+            self._per_second.lower(count, now, growth=0.5)
 
 
 def _most_at_once(flights: list[Flight]) -> int:

@@ -1,8 +1,9 @@
 """A server whose secrets are fetched when it starts, so that reading a config never waits for them."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+
+import anyio
 
 from mcp_codemode.config import secrets
 from mcp_codemode.config.mistakes import Key, Mistake
@@ -46,5 +47,7 @@ async def with_secrets(first: Scope, sources: SecretSources) -> Scope:
         else:
             scope.declared.update(secrets.token_forms(scope.fetched[source]))
 
-    await asyncio.gather(*(fetch(source, key) for source, key in first.wanted.items()))
+    async with anyio.create_task_group() as tasks:
+        for source, key in first.wanted.items():
+            tasks.start_soon(fetch, source, key)
     return scope

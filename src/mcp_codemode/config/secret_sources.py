@@ -11,6 +11,7 @@ from pathlib import Path
 
 import anyio
 import psutil
+from anyio.abc import ByteReceiveStream, Process
 
 from mcp_codemode.config import encoding
 from mcp_codemode.config.programs import widen_path
@@ -63,30 +64,33 @@ class SecretSources:
     async def fetch(self, source: SecretSource) -> str:
         """Raises `Unavailable`."""
         try:
-            async with asyncio.timeout(FETCH_SECONDS), self._locks.setdefault(source, asyncio.Lock()):
-                if source not in self._values:
-                    self._values[source] = await _output_of(source)
+            with anyio.fail_after(FETCH_SECONDS):
+                async with self._locks.setdefault(source, asyncio.Lock()):
+                    if source not in self._values:
+                        self._values[source] = await _output_of(source)
         except TimeoutError:
             raise Unavailable(f"it gave no answer within {FETCH_SECONDS:g} s") from None
         return self._values[source]
 
 
 async def _output_of(source: SecretSource) -> str:
-    process = await _start(source)
-    assert process.stdout and process.stderr
-    try:
-        output, errors = await asyncio.gather(_read(process.stdout), _read(process.stderr))
-        code = await process.wait()
-    finally:
-        if process.returncode is None:
-            _kill_tree(process.pid)
-            with anyio.move_on_after(1, shield=True):
-                await process.wait()
+    output, errors = bytearray(), bytearray()
+    async with await _start(source) as process, anyio.create_task_group() as readers:
+        assert process.stdout and process.stderr
+        try:
+            readers.start_soon(_read, process.stderr, errors)
+            await _read(process.stdout, output)
+            code = await process.wait() if len(output) <= _MAX_BYTES else None
+        finally:
+            if process.returncode is None:
+                _kill_tree(process.pid)
+    if code is None:
+        raise Unavailable(f"it printed more than {_MAX_BYTES >> 20} MB")
     if code != 0:
         said = " ".join(errors.decode(errors="replace").split())[-300:]
         raise Unavailable(said or f"it exited with code {code}")
     try:
-        value = encoding.decode(output)[0].strip()
+        value = encoding.decode(bytes(output))[0].strip()
     except encoding.NotText:
         raise Unavailable("its output is not UTF-8") from None
     if not value or "\0" in value:
@@ -94,19 +98,16 @@ async def _output_of(source: SecretSource) -> str:
     return value
 
 
-async def _start(source: SecretSource) -> asyncio.subprocess.Process:
+async def _start(source: SecretSource) -> Process:
     program, *arguments = source.argv
     path = widen_path(os.environ.get("PATH", ""), [])
     found = shutil.which(os.path.join(source.folder or "", program) if os.path.dirname(program) else program, path=path)
     if found is None:
         raise Unavailable(f"the command {program!r} was not found")
     try:
-        return await asyncio.create_subprocess_exec(
-            found,
-            *arguments,
+        return await anyio.open_process(
+            [found, *arguments],
             stdin=subprocess.DEVNULL,  # The gateway's own carries the protocol.
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
             cwd=source.folder,
             env=os.environ | {"PATH": path},
         )
@@ -114,12 +115,11 @@ async def _start(source: SecretSource) -> asyncio.subprocess.Process:
         raise Unavailable(f"it could not start: {error}") from None
 
 
-async def _read(stream: asyncio.StreamReader) -> bytes:
-    try:
-        await stream.readexactly(_MAX_BYTES + 1)
-    except asyncio.IncompleteReadError as whole:
-        return whole.partial
-    raise Unavailable(f"it printed more than {_MAX_BYTES >> 20} MB")
+async def _read(stream: ByteReceiveStream, into: bytearray) -> None:
+    async for chunk in stream:
+        into += chunk
+        if len(into) > _MAX_BYTES:
+            return
 
 
 def _kill_tree(pid: int) -> None:

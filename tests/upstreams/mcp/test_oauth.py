@@ -90,3 +90,12 @@ def test_only_a_remote_server_has_a_login(name):
     config = Config(mcp_servers={"local": plain(), "crm": remote("http://127.0.0.1/mcp")})
     with pytest.raises(CodemodeError, match=f"'{name}' is not an MCP server with a url.*: crm"):
         login(config, name)
+
+
+async def test_a_401_that_is_about_the_session_does_not_ask_for_a_login():
+    with Web(oauth=True) as web:
+        await command(login, web)
+        async with running(remote(web.url)) as upstream:
+            web.session, web.forgotten = "restarted", (401,)
+            assert await value(upstream, "note", {"a": 1}) == {"a": 1}
+    assert web.calls == ["note"]

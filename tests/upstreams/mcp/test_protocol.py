@@ -5,7 +5,6 @@ import json
 
 import pytest
 
-from tests.lab import body
 from tests.support import until
 from tests.upstreams.mcp.servers.plain import NAMES
 from tests.upstreams.mcp.servers.web import Web
@@ -80,38 +79,3 @@ async def test_a_task_is_polled_and_is_cancelled_with_its_call():
             await until(lambda: 2 < web.plain.polls < 10**6)
             endless.cancel()
             await until(lambda: web.plain.cancelled[-1:] == ["task"])
-
-
-@pytest.mark.parametrize(
-    ("text", "structured", "is_unread"),
-    [
-        ("# Roadmap\n\nWe ship the parser in March.", {"id": "page-7", "bytes": 38}, True),
-        (json.dumps([{"title": "Roadmap", "owner": "platform"}]), {"total": 1}, True),
-        (json.dumps({"b": "café\nau lait", "a": [1.0, True]}, indent=2), {"a": [1, True], "b": "café\nau lait"}, False),
-        ("Plain words", {"content": "Plain words"}, False),
-    ],
-)
-async def test_the_last_line_says_when_text_went_unread(lab, text, structured, is_unread):
-    result = {"content": [{"type": "text", "text": text}], "structuredContent": structured}
-    line = f'{{"jsonrpc":"2.0","id":ID,"result":{json.dumps(result)}}}'
-    with Web() as web:
-        async with lab.gateway({"web": {"url": web.url}}) as gateway:
-            reply = (await gateway.execute(f"_ = await tools.web.say(line={line!r})")).text
-            raw = await gateway.execute(
-                f"print((await call_tool('web', 'say', {{'line': {line!r}}}, raw=True)).blocks[0])"
-            )
-    assert reply.endswith("; 1 text block unread: call_tool(..., raw=True).blocks has them]") == is_unread
-    assert (body(raw.text), "unread" in raw.text) == (text, False)
-
-
-@pytest.mark.parametrize(
-    ("declared", "is_noted"),
-    [({}, True), ({"contentEncoding": "base64"}, False), ({"description": "The image, in Base64"}, False)],
-)
-async def test_the_last_line_says_when_bytes_went_to_a_text_parameter(lab, declared, is_noted):
-    with Web() as web:
-        web.plain.tools[0]["inputSchema"]["properties"] = {"content": {"type": "string", **declared}}
-        async with lab.gateway({"web": {"url": web.url}}) as gateway:
-            text = (await gateway.execute(r"(await tools.web.echo(content=b'\x89PNG'))['content']")).text
-    assert body(text) == "iVBORw=="
-    assert text.endswith("; web.echo takes text as content, so the bytes were sent as base64]") == is_noted

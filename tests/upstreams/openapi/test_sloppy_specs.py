@@ -53,6 +53,6 @@ def test_no_junk_in_an_operation_or_its_schemas_breaks_the_spec(version, operati
     for node, schemas in cases:
         paths = {"/{id}": {"post": node}, "/ok": {"get": {}}}
         spec = {"openapi": version, "paths": paths, "components": {"schemas": schemas}}
-        tools = Api("api", json.loads(json.dumps(spec)), config, Client(), Secrets(config)).listing.tools
+        tools = Api("api", json.loads(json.dumps(spec)), config, Client(None), Secrets(config), None).listing.tools
         assert tools[-1].name == "get_ok"
         assert all(tool.schemas.input["additionalProperties"] is False for tool in tools)

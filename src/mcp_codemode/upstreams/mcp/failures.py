@@ -22,6 +22,10 @@ class NeedsLogin(CallError):
     """The server wants credentials that only the user can give."""
 
 
+class TokenRefused(NeedsLogin):
+    """The server turned away even a token that was just issued, so the fault may lie with the session."""
+
+
 class Rejected(CallError):
     """The server answered with a JSON-RPC error."""
 

@@ -11,7 +11,7 @@ from mcp_codemode import files, jsonio
 from mcp_codemode.config.models import McpServer
 from mcp_codemode.errors import UpstreamError
 from mcp_codemode.upstreams.login import Login
-from mcp_codemode.upstreams.mcp.failures import NeedsLogin
+from mcp_codemode.upstreams.mcp.failures import NeedsLogin, TokenRefused
 
 _VERSION = 1
 
@@ -76,8 +76,10 @@ class McpLogin(Login):
                     _note(self._step_up, "challenge", response.headers.get("www-authenticate", ""))
             if last or not token or not (token := await self.token(token, challenge)):
                 break
+        assert challenge
         need = "more permissions" if response.status_code == 403 else "a login"
-        raise NeedsLogin(f"the server needs {need}: run `{self.command}`", status=response.status_code)
+        kind = TokenRefused if token and not challenge.insufficient_scope else NeedsLogin
+        raise kind(f"the server needs {need}: run `{self.command}`", status=response.status_code)
 
 
 def _note(path: Path, key: str, value: str) -> None:
