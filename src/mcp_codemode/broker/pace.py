@@ -2,7 +2,7 @@
 
 free      Nothing has been refused lately, and calls go as they come.
 paused    A refusal named a wait, or was given one.
-limited   After the pause, as many calls go in a second, and at once, as got through before it. A limit that holds
+limited   After the pause, the calls in a second, and at once, are limited by what got through. A limit that holds
           calls back is raised: soon, unless it was to blame for the refusal. After a calm spell, the tool is free.
 
 A refusal does not say whether the service counts calls in a period or calls at once, so both are learned.
@@ -17,10 +17,14 @@ _CALM_SECONDS = 20.0
 _PERIOD_SECONDS = 1.03
 # How much of a second its calls are spread over. A window counts a burst like an even flow, and refuses a burst early,
 # when the pause costs least. A small bucket takes more when they are spread. The first try tells which this is.
-_TRIAL_SPREAD, _WINDOW_SPREAD, _BUCKET_SPREAD = 0.3, 0.05, 1.0
+_TRIAL_SPREAD = 0.3
+_WINDOW_SPREAD = 0.05
+_BUCKET_SPREAD = 1.0
 _LONGEST_HOLD_SECONDS = 16.0
 # Beside the first burst, what a window lets through in a second: as many, or twice as many across its edge.
-_FEWER, _NO_MORE, _ACROSS_AN_EDGE = 0.8, 1.2, 2.1
+_FEWER = 0.8
+_NO_MORE = 1.2
+_ACROSS_AN_EDGE = 2.1
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_UNNAMED_WAIT_SECONDS = 2.0
 _REMEMBERED_FLIGHTS = 1000

@@ -225,6 +225,7 @@ class ServerPacing:
         pace.refuse(flight, now, slowdown.named_wait(error.headers or {}))
         has_lasted = now - max(pace.fruitless_since, self._progressed_at) >= GIVE_UP_SECONDS
         is_hopeless = pace.fruitless_rounds >= _GIVE_UP_ROUNDS and has_lasted
-        if is_hopeless:
+        if is_hopeless or self._has_given_up(run, queue):
             run.gave_up[queue] = now
+            pace.fruitless_rounds = 0  # The next run gets as many tries.
         queue.dismiss(everyone=is_hopeless)

@@ -16,7 +16,7 @@ def as_written(entry: dict[str, Any]) -> dict[str, Any]:
     """Cursor calls the block `auth`, which in an API's entry is something else. Codex has `scopes` beside it."""
     block = entry.get("oauth", None if "spec" in entry else entry.get("auth"))
     block = dict(block) if isinstance(block, dict) else {}
-    if "scopes" in entry:
+    if "scopes" in entry and "spec" not in entry:
         block.setdefault("scopes", entry["scopes"])
     return block
 

@@ -110,7 +110,9 @@ class HttpLink(ABC):
         cause = "the server has forgotten the session"
         self._channel.end(Lost(cause, delivered=False))
         # An error under 200 comes from behind the server's door, so it proves no more than a 5xx does.
-        return Lost(cause, delivered=refusal.outcome == "unknown" or refusal.status is None)
+        if refusal.outcome == "unknown" or refusal.status is None:
+            return Lost(f"every request of the session is refused: {refusal}", delivered=True)
+        return Lost(cause, delivered=False)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)

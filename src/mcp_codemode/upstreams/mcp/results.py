@@ -14,6 +14,7 @@ from mcp_codemode.upstreams.mcp.wire import Reply, check_depth, too_deep
 _MAY_BE_JSON = re.compile(rb'"(?: |\\[nrt])*[\[{]')
 _ESCAPE = re.compile(rb"\\+(?:u[0-9a-fA-F]{4}|.)")
 _WORD = re.compile(rb"[A-Za-z0-9]{2,}|[\x80-\xff]+")
+_SAMPLED_BLOCKS = 4
 _SAMPLED_BYTES = 256
 _SAMPLED_WORDS = 16
 _string = msgspec.json.Decoder(str).decode
@@ -41,6 +42,10 @@ def tool_result(reply: Reply, *, wrapped: bool, raw: bool) -> Result:
         blocks = [_block(block) for block in reply.parsed()["content"]]
         media = sum(isinstance(block, _Media) for block in blocks)
 
+    unread_texts = 0
+    if structured and not raw and not wrapped:  # An SDK that wraps a value makes the text from that same value.
+        unread_texts = sum(_says_more(block, structured) for block in blocks[:_SAMPLED_BLOCKS])
+
     value = structured or _join(blocks)
     check_depth(value)
     if wrapped and value.startswith(b"{"):
@@ -50,7 +55,7 @@ def tool_result(reply: Reply, *, wrapped: bool, raw: bool) -> Result:
         has_media=media > 0 and (raw or not structured),
         blocks=jsonio.dumps(blocks) if raw else None,
         unread_media=media if structured else 0,
-        unread_texts=sum(_says_more(block, structured) for block in blocks) if structured and not raw else 0,
+        unread_texts=unread_texts,
         wire=bytes(_members(reply.data).get("result", b"{}")) if raw else None,
     )
 
