@@ -8,6 +8,7 @@ import os
 import tempfile
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -20,18 +21,16 @@ SPEC = {"openapi": "3.0.3", "paths": {"/item": {"post": {"operationId": "item"}}
 SCRIPT = f"len(await asyncio.gather(*(tools.api.item() for _ in range({CALLS}))))"
 
 
-class Limit:
+class Limit(ABC):
     """`admits` is asked under a lock, with the seconds since the first request."""
 
     latency = 0.01
     least_seconds: float = CALLS / RATE - 1
     has_mark = True
+    running = 0
 
-    def admits(self, now: float) -> bool:
-        raise NotImplementedError
-
-    def done(self) -> None:
-        """An admitted request has been served."""
+    @abstractmethod
+    def admits(self, now: float) -> bool: ...
 
 
 class FixedWindow(Limit):
@@ -77,16 +76,9 @@ class FiveAtOnce(Limit):
     latency = 0.1
     least_seconds = CALLS / AT_ONCE * latency
     has_mark = False
-    running = 0
 
     def admits(self, now: float) -> bool:
-        if self.running == AT_ONCE:
-            return False
-        self.running += 1
-        return True
-
-    def done(self) -> None:
-        self.running -= 1
+        return self.running < AT_ONCE
 
 
 class Api(ThreadingHTTPServer):
@@ -109,12 +101,13 @@ class Handler(BaseHTTPRequestHandler):
         with api.lock:
             api.started = api.started or time.monotonic()
             is_admitted = api.limit.admits(time.monotonic() - api.started)
+            api.limit.running += is_admitted
             api.served += is_admitted
             api.refused += not is_admitted
         if is_admitted:
             time.sleep(api.limit.latency)
             with api.lock:
-                api.limit.done()
+                api.limit.running -= 1
         self.send_response(200 if is_admitted else 429)
         if api.retry_after and not is_admitted:
             self.send_header("Retry-After", api.retry_after)
@@ -150,9 +143,13 @@ async def main() -> None:
         folder = Path(name)
         os.environ["MCP_CODEMODE_STATE_DIR"] = str(folder / "state")
         (folder / "spec.json").write_text(json.dumps(SPEC))
+        rows = []
         for kind in (FixedWindow, SlidingWindow, TokenBucket, SmallBucket, FiveAtOnce):
-            for row in await asyncio.gather(*(measure(folder, kind(), wait) for wait in ("1", None))):
-                print(row, flush=True)
+            for wait in ("1", None):
+                rows.append(await measure(folder, kind(), wait))
+                print(rows[-1], flush=True)
+    if any("missed" in row for row in rows):
+        raise SystemExit(1)
 
 
 if __name__ == "__main__":

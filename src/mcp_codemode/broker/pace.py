@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 _CALM_SECONDS = 20.0
 # A little over a second, so that jitter does not put a call into the service's previous one.
-_PERIOD_SECONDS = 1.03
+_PERIOD_SECONDS = 1.02
 # How much of a second its calls are spread over. A window counts a burst like an even flow, and refuses a burst early,
 # when the pause costs least. A small bucket takes more when they are spread. The first try tells which this is.
 _TRIAL_SPREAD = 0.3
@@ -43,7 +43,7 @@ class _Limit:
     def __init__(self) -> None:
         self.value = math.inf
         self._growth = 1.0
-        self._hold = 2.0
+        self._hold = 4.0
         self._raise_at = 0.0
 
     def lower(self, value: float, now: float, *, growth: float) -> None:
@@ -55,6 +55,9 @@ class _Limit:
         self.value = max(1, value)
         self._hold = min(self._hold * 2, _LONGEST_HOLD_SECONDS)
         self._growth, self._raise_at = 0.2, now + self._hold
+
+    def release(self) -> None:
+        self._growth, self._raise_at = 3.0, 0.0
 
     def note_reached(self, now: float) -> None:
         if now >= self._raise_at:
@@ -107,6 +110,11 @@ class Pace:
         if len(self._starts) >= self._per_second.value:
             return self._starts[0] + _PERIOD_SECONDS - now
         return max(0, self._starts[-1] + self._spread / self._per_second.value - now)
+
+    def try_faster(self) -> None:
+        """New work has come, and what limited the last may be over."""
+        self._per_second.release()
+        self._at_once.release()
 
     def start(self, now: float) -> Flight:
         self.in_flight += 1
@@ -171,7 +179,8 @@ class Pace:
         elif 0 < count <= self._burst * (_ACROSS_AN_EDGE if self._spread == _WINDOW_SPREAD else _NO_MORE):
             self._spread = _WINDOW_SPREAD
             self._at_once.lower(count, now, growth=1)
-            self._per_second.hold(min(count, self._burst), now)
+            was_raised = self._per_second.value > self._burst
+            self._per_second.hold(self._burst if was_raised else min(count, self._burst), now)
         elif not count or (count > self._burst * _ACROSS_AN_EDGE and refused_at_once >= max(most_at_once - 1, 3)):
             self._at_once.hold(min(most_at_once, refused_at_once - 1), now)
         elif self._spread == _BUCKET_SPREAD:

@@ -31,6 +31,7 @@ class RunPacing:
         self.slots: dict[str, asyncio.Semaphore] = {}
         self.gave_up: dict[_Queue, float] = {}
         """When the run last met a tool's hopeless refusal. Its next calls there do not wait all over again."""
+        self.queues: set[_Queue] = set()
         self.is_over = False
         self._servers: dict[str, None] = {}
         self._waiting = 0
@@ -80,6 +81,9 @@ class _Queue:
 
     async def wait(self, run: RunPacing, seconds_left: Callable[[], float], *, is_retry: bool) -> Flight | None:
         waiter = _Waiter(asyncio.get_running_loop().create_future(), seconds_left)
+        if not self._runs and self not in run.queues:
+            self.pace.try_faster()
+        run.queues.add(self)
         waiters = self._runs.setdefault(run, deque())
         waiters.insert(0 if is_retry else len(waiters), waiter)
         self.advance()

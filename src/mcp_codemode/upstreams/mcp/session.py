@@ -126,9 +126,9 @@ class Session:
                     return entries
                 raise
             page = reply.parsed()
-            listed = (
-                [entry for entry in page[key] if isinstance(entry, dict)] if isinstance(page.get(key), list) else []
-            )
+            listed = []
+            if isinstance(page.get(key), list):
+                listed = [entry for entry in page[key] if isinstance(entry, dict)]
             # An empty cursor is a cursor. But some servers mean "no more" by it, and answer it with the first page.
             if params == {"cursor": ""} and listed == entries[: len(listed)] and (listed or not page.get("nextCursor")):
                 return entries
