@@ -50,7 +50,8 @@ class RedisClient:
         except (redis.RedisError, OSError) as error:
             if isinstance(error, RedisTimeoutError):
                 self._resting_until = time.monotonic() + REST_SECONDS
-            raise StoreError(f"Redis: {error}") from None
+            # A pipeline's error first quotes the command, with the bytes of a record in it.
+            raise StoreError(f"Redis: {str(error).rpartition('of pipeline caused error: ')[2]}") from None
 
     async def close(self) -> None:
         await self._client.aclose()
