@@ -13,7 +13,7 @@ import pytest
 from mcp_codemode import Gateway
 from mcp_codemode.broker import pace, pacing
 from mcp_codemode.config import parse_config
-from tests.lab import body
+from tests.lab import body, execute, http_client, http_gateway, run_id
 from tests.support import until
 from tests.upstreams.mcp.servers.web import Web
 from tests.upstreams.openapi.support import INTEGER, document, parameter, recorder, reply
@@ -178,6 +178,40 @@ async def test_a_write_that_is_waiting_counts_as_not_sent_and_a_resume_sends_it(
         assert ([call.outcome for call in first.calls], len(server.seen)) == (["failed"], 1)
         second = await gateway.execute(script + "await task", resume=first.run_id)
     assert (body(second.text), len(server.seen)) == ("done", 2)
+
+
+async def test_a_write_that_was_waiting_at_a_kill_is_sent_by_a_resume(api, server, tmp_path, compiled):
+    server.routes["/x"] = [reply(1), reply(status=429, Retry_After="60"), reply(2)]
+    (tmp_path / "spec.json").write_text(json.dumps(SPEC))
+    settings = {"search": {"backend": "keyword"}, "limits": {"runSeconds": 3}}
+    config = tmp_path / "config.json"
+    entry = {"spec": "spec.json", "baseUrl": server.url}
+    config.write_text(json.dumps({"openapi": {"api": entry}, "codemode": settings}))
+    with http_gateway(config) as process:
+        async with http_client(process.url) as client:
+            await execute(client, "1")
+            text = await execute(client, "await tools.api.post(n=1) + await tools.api.post(n=2)", fails=True)
+        process.kill()
+    assert server.targets == ["/x?n=1", "/x?n=2"]
+    async with api() as gateway:
+        result = await gateway.execute("", resume=run_id(text))
+    assert (body(result.text), server.targets[2:]) == ("3", ["/x?n=2"])
+
+
+@pytest.mark.parametrize(("status", "expected"), [(404, "404 3600"), (429, "found"), (500, "found")])
+async def test_a_resume_asks_again_for_a_read_that_met_a_busy_service(api, server, status, expected):
+    server.routes["/y"] = [reply(status=status, Retry_After="3600"), reply("found")]
+    script = """\
+try:
+    seen = await tools.api.other()
+except ToolError as error:
+    seen = f"{error.status} {error.headers['retry-after']}"
+await tools.api.post()
+"""
+    async with api() as gateway:
+        first = await gateway.execute(script + "1 / 0")
+        second = await gateway.execute(script + "seen", resume=first.run_id)
+    assert (body(second.text), server.targets.count("/x")) == (expected, 1)
 
 
 async def test_a_quota_that_is_used_up_is_waited_for_without_a_refusal(api, server):

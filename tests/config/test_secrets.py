@@ -71,6 +71,12 @@ async def test_secrets_are_masked_in_replies_and_records_and_nothing_else_is(lab
     assert not any(text in stored for text in (b"from-a-file", b"personal-token", b"in-the-list", b"from-a-command"))
 
 
+def test_a_token_that_shows_what_it_is_is_a_secret_under_any_name(load):
+    token = "xoxp-" + "0" * 24
+    env = {"SLACK_TOKEN_USER": token, "GIT_TOKEN_USER": "the-release-robot"}
+    assert load({"mcpServers": {"a": {"command": "x", "env": env}}}).secrets == {token}
+
+
 def test_a_short_declared_secret_is_masked_as_a_whole_word(load):
     env = {"PIN": "tiger", "OTHER_PASSWORD": "lion1"}
     masker = Masker(load({"mcpServers": {"a": {"command": "x", "env": env, "secrets": ["PIN"]}}}).secrets)

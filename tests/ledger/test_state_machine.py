@@ -101,6 +101,7 @@ class Lineage(RuleBasedStateMachine):
         self.known = []
         self.most = Counter()
         """For each write, the most times that any one script makes it."""
+        self.refused = set()
         self.may_be_lost = False
 
     # Scripts
@@ -145,7 +146,10 @@ class Lineage(RuleBasedStateMachine):
         """Run a script. If it comes to the call at `pause`, do `meanwhile` while that call is in flight."""
         world, calls, before = self.rig.world, calls_of(steps), len(self.log)
         for fault, at in upstream:
-            world.plan(fault, self.label(calls[at % len(calls)]))
+            label = self.label(calls[at % len(calls)])
+            world.plan(fault, label)
+            if fault == "refuse":
+                self.refused.add(label)
         held = None if pause is None else self.label(calls[pause % len(calls)])
         if held:
             world.plan("hold", held)
@@ -310,7 +314,10 @@ class Lineage(RuleBasedStateMachine):
         assert outcome.ok, outcome.text
         arrived = {entry.get("x", entry.get("value")) for entry in self.log if entry["tool"] != "get"}
         for tool, arguments, _, error in outcome.value:
-            if error and "that earlier run's reply" not in outcome.text:
+            if error and tool == "get":
+                # A refusal is replayed, since the script may have written because of it.
+                assert error == "409 Conflict" and arguments["key"] in self.refused, outcome.text
+            elif error and "that earlier run's reply" not in outcome.text:
                 assert re.search("Not sent again|this script has not repeated", error), outcome.text
             elif not error and tool != "get":
                 assert list(arguments.values())[-1] in arrived

@@ -35,11 +35,16 @@ class CallLog:
     def send(self, call: CallRecord) -> None:
         self._emit(CallSent(call))
 
-    def note_refusal(self, call: CallRecord, status: int | None, body: Any) -> None:
-        """A script may write because a read failed, as when it creates what is missing. A resume needs that answer."""
-        if not call.writes:
-            refusal = jsonio.dumps([status, body])
-            call.refusal = refusal if self._takes(len(refusal), MAX_REFUSAL_BYTES) else jsonio.dumps([status, None])
+    def note_refusal(self, call: CallRecord, status: int | None, body: Any, headers: Any) -> None:
+        """A script may write because a read failed, as when it creates what is missing. A resume needs that answer.
+
+        A busy or broken service said nothing of the data. Replaying that would keep a resume from getting further.
+        """
+        is_passing = status is not None and (status in (408, 429) or status >= 500)
+        if not call.writes and not is_passing:
+            call.refusal = jsonio.dumps([status, body, headers])
+            if not self._takes(len(call.refusal), MAX_REFUSAL_BYTES):
+                call.refusal = jsonio.dumps([status, None, None])
 
     def end(self, call: CallRecord, outcome: Outcome, result: Result | None = None, error: str = "") -> None:
         call.outcome, call.error = outcome, error

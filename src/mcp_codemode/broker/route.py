@@ -29,6 +29,7 @@ from mcp_codemode.models import Call, Json, Peer, Result, Schemas, Tool
 from mcp_codemode.secrets import MASK, Masker
 from mcp_codemode.store.records import CallRecord, Decision
 from mcp_codemode.upstreams.group import UpstreamGroup
+from mcp_codemode.upstreams.slowdown import asks_to_slow_down
 
 logger = logging.getLogger(__name__)
 
@@ -129,12 +130,12 @@ class Broker:
         if len(message) > TOOL_ERROR_CHARS:
             message = f"{message[:TOOL_ERROR_CHARS]}… [{len(message) - TOOL_ERROR_CHARS:,} characters cut]"
         body = error.body and self._masker.copy(error.body)
+        headers = error.headers and self._masker.copy(error.headers)
         if progress.passage and error.outcome == "failed" and (progress.sent or progress.passage.call.replayed):
-            scope.log.note_refusal(progress.passage.call, error.status, body)
+            scope.log.note_refusal(progress.passage.call, error.status, body, headers)
         record = self._end(scope, request, progress, error.outcome, error=message[:500])
         if error.outcome == "unknown" and not record.replayed:
             message = f"{message.rstrip('. ')}. Outcome unknown: the call may have taken effect."
-        headers = error.headers and self._masker.copy(error.headers)
         kind = BadArguments if isinstance(error, BadArguments) else CallError
         return kind(message, error.outcome, status=error.status, body=body, headers=headers, tool=progress.tool)
 
@@ -190,28 +191,34 @@ class Broker:
     async def _send(self, scope: Scope, entry: Entry, passage: Passage, call: Call, seconds: float | None) -> Result:
         ends = time.monotonic() + (seconds or math.inf)
         seconds = self._upstreams.servers[entry.server].call_seconds or seconds
-        is_first = True
+        may_have_landed = False
 
-        async def attempt() -> Result:
-            nonlocal is_first
-            if is_first:  # A call that was refused for coming too fast goes again under the same claim.
-                is_first = False
-                claim = None if entry.read_only else scope.ledger.prepare(passage)
+        async def read() -> Result:
+            scope.log.send(passage.call)
+            return await self._dispatch(entry, call, seconds, scope.clock)
+
+        async def write() -> Result:
+            nonlocal may_have_landed
+            if not may_have_landed:  # Otherwise it is idempotent, and goes again under the claim that it has.
+                claim = scope.ledger.prepare(passage)
                 scope.log.send(passage.call)
-                if claim:
-                    await scope.ledger.claim(claim)
-            if entry.read_only:
-                return await self._dispatch(entry, call, seconds, scope.clock)
+                await scope.ledger.claim(claim)
             task = asyncio.current_task()
             scope.writing[task] = call
             try:
                 return await self._dispatch(entry, call, seconds, scope.clock)
+            except CallError as error:
+                may_have_landed |= error.outcome == "unknown"
+                if not may_have_landed and asks_to_slow_down(error, repeatable=call.repeatable):
+                    scope.ledger.withdraw(passage)
+                raise
             finally:
                 del scope.writing[task]
 
         def seconds_left() -> float:
             return min(scope.clock.remaining, ends - time.monotonic())
 
+        attempt = read if entry.read_only else write
         return await self._pacing[entry.server].send(scope.pacing, call, attempt, seconds_left)
 
     async def _resolve(self, scope: Scope, request: Request) -> Entry:

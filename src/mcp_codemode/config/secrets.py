@@ -14,6 +14,8 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _PARAMETER = re.compile(r"(?<![\w-])([\w-]++)=(?=([^&#\s]+))")
 _QUERY_KEY = re.compile(r"[?&]key=([^&#\s]+)", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"(\w[\w-]*)(?:=|:\s*)(.+)")
+# Tokens that show what they are, whatever they are called: SLACK_TOKEN_USER holds one, and GIT_TOKEN_USER a name.
+_ISSUED_TOKEN = re.compile(r"(?:xox[a-z]-|xapp-|gh[opsur]_|github_pat_|glpat-|[sr]k_(?:live|test)_)[\w-]{16,}")
 _KEY_FILE = re.compile(r"(?:[~.]{0,2}/|[A-Za-z]:[/\\])[^\n]*\.(?:json|pem|key|p8|p12|pfx|txt|ya?ml)")
 # Some APIs take their key as the username, with one of these in the password's place.
 _FILLER_PASSWORDS = ("", "x", "api_token", "x-oauth-basic")
@@ -28,7 +30,7 @@ def maskable(guessed: Iterable[str], declared: Iterable[str] = ()) -> frozenset[
 def in_variable(name: str, value: str) -> Iterator[str]:
     """The secrets in a header or a variable."""
     yield from in_url(value)
-    if is_secret_name(name) and not _is_path(value):
+    if (is_secret_name(name) and not _is_path(value)) or _ISSUED_TOKEN.fullmatch(value):
         yield from token_forms(value)
         if "cookie" in name.lower():
             yield from (pair.partition("=")[2].strip() for pair in value.split(";"))

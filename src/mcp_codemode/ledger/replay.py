@@ -201,17 +201,16 @@ class Replay:
         self._left -= 1
         call = passage.call
         tick = 0 if call.writes else recorded.tick  # A write's tick names its claim, and this has none.
-        if (
-            not passage.idempotent and not recorded.refusal
-        ):  # It passed for a read then, and the config knows better now.
+        if not passage.idempotent and not recorded.refusal:
+            # It passed for a read then, and the config knows better now.
             self._mark_replayed(call, tick, recorded.answered)
             if recorded.kept is None:
                 raise self._not_again(recorded.outcome == "unknown", could_undo=False)
             return recorded.kept
         if recorded.refusal and self._unmatched.any_after(recorded.tick):
             self._mark_replayed(call, tick, recorded.answered)
-            status, body = jsonio.loads(recorded.refusal)
-            raise CallError(recorded.error, status=status, body=body)
+            status, body, headers = jsonio.loads(recorded.refusal)
+            raise CallError(recorded.error, status=status, body=body, headers=headers)
         if recorded.kept is None:
             return None
         if self._order.highest_before(passage.strand, _ENDED) > recorded.tick:

@@ -59,6 +59,14 @@ class RunLedger:
                 self._unclaimed, self._cause = self._unclaimed + 1, str(error)
                 raise CallError(f"Not sent: it could not be noted as sent ({error}). {self._advice()}") from None
 
+    def withdraw(self, passage: Passage) -> None:
+        """A write was turned away, and waits to go again under a new claim. A kill meanwhile leaves nothing unknown."""
+        claim, passage.claim = passage.claim, None
+        if claim and self._lease:
+            claim.ended, claim.outcome, claim.answered = self._next_tick(), "failed", time.time()
+            self._lease.settle(claim)
+            self._lease.save_outcomes()
+
     def settle(self, passage: Passage) -> None:
         """The call has its outcome."""
         call, claim = passage.call, passage.claim

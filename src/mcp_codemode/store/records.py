@@ -78,7 +78,7 @@ class CallRecord(msgspec.Struct, omit_defaults=True, gc=False):
     """Its place among its lineage's writes. This and `answered` are the first call's, in a replayed one."""
     answered: float = 0
     refusal: bytes | None = None
-    """For a read that its upstream refused: the status and the body, as a JSON pair."""
+    """For a read that its upstream refused: the status, the body and the headers, as a JSON list."""
     held_back: bool = False
     """It was not sent, because it may be an earlier write with changed arguments."""
 
