@@ -183,7 +183,7 @@ async def test_a_write_that_is_waiting_counts_as_not_sent_and_a_resume_sends_it(
 async def test_a_write_that_was_waiting_at_a_kill_is_sent_by_a_resume(api, server, tmp_path, compiled):
     server.routes["/x"] = [reply(1), reply(status=429, Retry_After="60"), reply(2)]
     (tmp_path / "spec.json").write_text(json.dumps(SPEC))
-    settings = {"search": {"backend": "keyword"}, "limits": {"runSeconds": 3}}
+    settings = {"search": {"backend": "keyword"}, "limits": {"runSeconds": 3, "jobSeconds": 100}}
     config = tmp_path / "config.json"
     entry = {"spec": "spec.json", "baseUrl": server.url}
     config.write_text(json.dumps({"openapi": {"api": entry}, "codemode": settings}))
@@ -192,7 +192,7 @@ async def test_a_write_that_was_waiting_at_a_kill_is_sent_by_a_resume(api, serve
             await execute(client, "1")
             text = await execute(client, "await tools.api.post(n=1) + await tools.api.post(n=2)", fails=True)
         process.kill()
-    assert server.targets == ["/x?n=1", "/x?n=2"]
+    assert "Still running" in text and server.targets == ["/x?n=1", "/x?n=2"]
     async with api() as gateway:
         result = await gateway.execute("", resume=run_id(text))
     assert (body(result.text), server.targets[2:]) == ("3", ["/x?n=2"])
