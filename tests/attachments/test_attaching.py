@@ -77,6 +77,9 @@ async def test_a_name_that_is_not_plain_is_refused_and_writes_nothing(shared, sh
         ("attach('a,b\\n1,2')", "The name is missing"),
         ("attach({'a': 1}, 'a.json')", "Save this dict to a file first"),
         ("attach('nowhere.csv')", "No such file"),
+        ("attach('nowhere.csv', 'out.csv')", "No such file"),
+        ("attach('/home/me/my data.xlsx', 'data')", "No such file"),
+        ("import os; os.mkdir('d'); attach('d', 'd.zip')", "Is a directory"),
         ("attach(bytes(20 * 2**20 + 1), 'a')", "the limit is 20 MB"),
     ],
 )
@@ -94,6 +97,28 @@ async def test_nothing_is_overwritten_and_no_link_is_followed(shared, out, tmp_p
     result = await shared.execute("attach('new', 'a.tar.gz'); attach('new', 'a.tar.gz')")
     assert result.files == [out / "a-4.tar.gz"]
     assert ((out / "a.tar.gz").read_text(), contents(tmp_path)) == ("old", {"target": b"new"})
+
+
+async def test_a_file_that_is_still_open_is_attached_with_all_that_was_written(shared, out):
+    await shared.execute(
+        "with open('a', 'w') as a, open('b', 'wb') as b:\n a.write('é'); b.write(b'x'); attach('a'), attach('b')"
+    )
+    assert contents(out) == {"a": "é".encode(), "b": b"x"}
+
+
+async def test_names_as_people_write_them_are_plain(shared, out):
+    names = ["Screenshot 9.41\u202fAM.txt", "a\u200cb.txt"]
+    await shared.execute(f"for name in {names!r} + [{SECRET[::-1]!r}[::-1] + '.txt']: attach('Done.', name)")
+    assert set(contents(out)) == {*names, "masked.txt"}
+
+
+async def test_callers_learn_nothing_of_each_others_files_in_the_output_folder(lab):
+    callers = {name: {"token": f"token-of-caller-{name}"} for name in "ab"}
+    with http_gateway(lab.config({}, files={"output": "out"}, http={"callers": callers})) as process:
+        for caller in callers.values():
+            async with http_client(process.url, caller["token"]) as client:
+                await client.call_tool("execute_code", {"code": "attach('5', 'pay.txt')"})
+    assert contents(lab.folder / "out") == {"caller-a/pay.txt": b"5", "caller-b/pay.txt": b"5"}
 
 
 async def test_secrets_are_masked_in_text(shared, out):

@@ -119,3 +119,44 @@ def test_numbers_share_a_unit_unless_that_would_hide_them():
     assert [amount(value, 2e6) for value in (1_234_567, -500_000, 1234.5, 0.25, -0.0)] == [
         *("1.235M", "-0.5M", "1,234", "0.25", "0")
     ]
+
+
+@pytest.mark.parametrize(
+    ("orders", "expected"),
+    [
+        (["Jan Mar Apr", "Jan Feb Mar Apr May"], "Jan Feb Mar Apr May"),
+        (["2024-01 2024-03", "2024-02 2024-04"], "2024-01 2024-02 2024-03 2024-04"),
+        (["2024-03 2024-01", "2024-02 2024-01"], "2024-03 2024-02 2024-01"),
+    ],
+)
+def test_a_label_that_the_first_series_lacks_keeps_its_place(orders, expected):
+    data = {str(number): dict.fromkeys(order.split(), 1) for number, order in enumerate(orders)}
+    assert texts(drawn(data).get_xticklabels()) == expected.split()
+
+
+def test_times_stay_local_unless_their_offsets_differ():
+    local = drawn({"2024-03-01T00:00+09:00": 1, "2024-03-02T00:00+09:00": 2}, "line")
+    assert ([moment.hour for moment in local.lines[0].get_xdata()], local.get_xlabel()) == ([0, 0], "")
+    mixed = drawn({"2024-03-30T12:00+01:00": 1, "2024-03-31T12:00+02:00": 2}, "line", x_label="When")
+    assert ([moment.hour for moment in mixed.lines[0].get_xdata()], mixed.get_xlabel()) == ([11, 10], "When (UTC)")
+
+
+def test_versions_are_not_amounts():
+    assert texts(drawn({"1.9": 1, "1.10": 2}, "line").get_xticklabels()) == ["1.9", "1.10"]
+    assert list(drawn({"2.50": 1, "1.25": 2}, "line").lines[0].get_xdata()) == [1.25, 2.5]
+
+
+def test_long_labels_that_differ_at_their_end_can_be_told_apart():
+    ticks = texts(drawn({f"{'Customer account ' * 6}{n}": n for n in range(100)}).get_xticklabels())
+    assert len(set(ticks)) == len(ticks) > 20
+
+
+def test_a_long_legend_is_inside_the_picture():
+    axes = drawn({f"{'A long name ' * 6}{n}": {"a": n, "b": 1} for n in range(12)}, "line", title="Title")
+    assert all(axes.figure.bbox.contains(*corner) for corner in axes.get_legend().get_window_extent().corners())
+    assert axes.get_position().height > 0.7
+
+
+async def test_a_chart_that_nobody_will_see_is_noted(gateway):
+    assert "no chart was shown" in (await gateway.execute("chart({'a': 1}); print('done')")).text
+    assert "no chart was shown" not in (await gateway.execute("print(chart({'a': 1}))")).text

@@ -7,7 +7,9 @@ import itertools
 import os
 import posix
 import time
+import weakref
 from collections.abc import Buffer, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -28,6 +30,14 @@ class _Opened:
 
 
 _opened: dict[int, _Opened] = {}
+_buffers: weakref.WeakSet[IO[Any]] = weakref.WeakSet()
+
+
+def flush_all() -> None:
+    """Put what has been written to files that are still open into those files."""
+    for buffer in list(_buffers):
+        with suppress(ValueError):  # It is closed.
+            buffer.flush()
 
 
 def _get(fd: int, access: int = os.O_RDWR) -> _Opened:
@@ -195,9 +205,11 @@ def open(
     else:
         buffered = io.BufferedReader(raw)
     if "b" in mode:
+        _buffers.add(buffered)
         return buffered
     if encoding in (None, "locale"):
         encoding = "utf-8"
     text = io.TextIOWrapper(buffered, encoding, errors, newline, line_buffering=buffering == 1)
     text.mode = mode
+    _buffers.add(text)
     return text

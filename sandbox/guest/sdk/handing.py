@@ -3,21 +3,23 @@
 import io
 import os
 
+from guest.files import descriptors
 from guest.limits import MAX_ATTACHMENT_BYTES, MB
 from guest.sdk import values
 from guest.sdk.calls import Call, ToolError
 from guest.sdk.media import Media
 
+_MAX_PATH_CHARS = 1000
 _USAGE = 'attach takes a file\'s path, or bytes, text or media with a name, as in attach(data, "report.csv")'
 
 
 def named_content(source: object, name: str | None) -> tuple[str, bytes]:
     if isinstance(source, Call):
         source._misused()
-    # Text that names a file is meant as that file, also beside a new name.
-    if isinstance(source, os.PathLike) or (isinstance(source, str) and (name is None or os.path.isfile(source))):
+    if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_meant_as_path(source, name)):
         if "\n" in os.fspath(source):
             raise TypeError(f"{_USAGE}. The name is missing")
+        descriptors.flush_all()
         _check_size(os.path.getsize(source))
         if name is None:
             name = os.path.basename(source)
@@ -28,6 +30,18 @@ def named_content(source: object, name: str | None) -> tuple[str, bytes]:
         raise TypeError(f"{_USAGE}. The name is missing, or is not a string")
     _check_size(len(content))
     return name, content
+
+
+def _is_meant_as_path(text: str, name: object) -> bool:
+    """A path that leads nowhere must fail, or the user gets a file that holds only the path."""
+    if not isinstance(name, str):
+        return name is None
+    if "\n" in text or len(text) > _MAX_PATH_CHARS or "://" in text:
+        return False
+    suffix = os.path.splitext(text)[1].lower()
+    if suffix and (suffix == os.path.splitext(name)[1].lower() or text.startswith(("/", "~/", "./"))):
+        return True
+    return os.path.exists(text)
 
 
 def _as_bytes(source: object) -> bytes:

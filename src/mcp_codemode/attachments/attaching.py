@@ -10,8 +10,8 @@ from mcp_codemode.attachments.folders import Folders
 from mcp_codemode.attachments.names import check_name
 from mcp_codemode.errors import Refusal
 from mcp_codemode.models import Json
-from mcp_codemode.secrets import Masker
-from mcp_codemode.store.records import Attachment
+from mcp_codemode.secrets import MASK, Masker
+from mcp_codemode.store.records import Attachment, Head
 
 MAX_FILES = 20
 MAX_RUN_BYTES = 100 * MB
@@ -23,24 +23,24 @@ class _Request(msgspec.Struct):
 
 
 class Attaching:
-    def __init__(self, folders: Folders, masker: Masker, lineage: str, attached: list[Attachment]) -> None:
+    def __init__(self, folders: Folders, masker: Masker, head: Head, attached: list[Attachment]) -> None:
         """Each file joins `attached` at once, so the reply has it however the script ends."""
         self._folders = folders
         self._masker = masker
-        self._lineage = lineage
+        self._head = head
         self._attached = attached
         self._turn = asyncio.Lock()
 
     async def attach(self, payload: Json) -> str:
         """The file's absolute path. Raises `Refusal` or `msgspec.ValidationError`."""
         request = msgspec.convert(payload, _Request)
-        name, data = self._masker.text(request.name), request.data
+        name, data = self._masker.text(request.name).replace(MASK, "masked"), request.data
         check_name(name)
         async with self._turn:
             self._check_limits(len(data))
             with suppress(UnicodeDecodeError):
                 data = self._masker.text(data.decode()).encode()
-            attachment = await asyncio.to_thread(self._folders.save, self._lineage, name, data)
+            attachment = await asyncio.to_thread(self._folders.save, self._head, name, data)
             if attachment not in self._attached:
                 self._attached.append(attachment)
         return attachment.path

@@ -9,11 +9,12 @@ import stat
 import time
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from mcp_codemode import files
 from mcp_codemode.config.models import Settings
 from mcp_codemode.errors import Refusal
-from mcp_codemode.store.records import Attachment
+from mcp_codemode.store.records import Attachment, Head
 
 # Python's own table lacks these, and a system's may.
 _TYPES = {
@@ -32,18 +33,21 @@ class Folders:
         self._kept_seconds = settings.records.kept_seconds
         self._state = files.state_dir() / "files"
 
-    def save(self, lineage: str, name: str, data: bytes) -> Attachment:
+    def save(self, run: Head, name: str, data: bytes) -> Attachment:
         """Raises `Refusal`."""
         if self._output:
-            return place(self._output, name, data)
+            # In a shared folder, the name that a file gets would tell one token's caller about another's files.
+            token_name = run.caller.partition(":")[2]
+            folder = self._output / f"caller-{quote(token_name, safe='')}" if token_name else self._output
+            return place(folder, name, data)
         self.prune()
         # Gateways that share the state folder may keep records for different times, so each lineage says its own.
         expires = str(time.time() + self._kept_seconds).encode()
         try:
-            files.write_atomically(self._state / f"{lineage}.expires", expires, durable=False)
+            files.write_atomically(self._state / f"{run.lineage}.expires", expires, durable=False)
         except OSError as error:
             raise _unwritable(self._state, error) from None
-        return place(self._state / lineage, name, data)
+        return place(self._state / run.lineage, name, data)
 
     def prune(self) -> None:
         """Delete what is in the state folder and has outlived its run's record."""

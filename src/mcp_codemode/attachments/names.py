@@ -7,6 +7,8 @@ from mcp_codemode.errors import Refusal
 MAX_NAME_BYTES = 200
 """File systems allow 255, and a name that is taken gains a number."""
 
+# Python calls these unprintable, but screenshots' names, Persian and emoji have them.
+_SPACE_OR_JOINER = re.compile("[\u00a0\u202f\u3000\u200c\u200d]")
 _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|com[\d¹²³]|lpt[\d¹²³]) *(\..*)?", re.IGNORECASE)
 
 
@@ -21,7 +23,7 @@ def _problem(name: str) -> str:
         return "has a folder in it, and the gateway chooses the folder"
     if not name:
         return "is empty"
-    if not name.isprintable() or set(name) & set('<>:"|?*'):
+    if not _SPACE_OR_JOINER.sub("", name).isprintable() or set(name) & set('<>:"|?*'):
         return 'has a control character or one of <>:"|?*'
     if name != name.strip(". "):
         return "starts or ends with a dot or a space"

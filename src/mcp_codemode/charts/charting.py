@@ -24,6 +24,7 @@ DRAWING_SECONDS = 60
 class Charting:
     def __init__(self, masker: Masker, notes: list[str]) -> None:
         """What the model should know about a chart joins `notes`."""
+        self.finished = 0
         self._masker = masker
         self._notes = notes
         self._drawn = 0
@@ -47,6 +48,7 @@ class Charting:
             raise Refusal(f"No chart: matplotlib failed with {drawn.error[:300]}.")
         if drawn.lacks_glyphs:
             self._notes.append("a chart shows boxes for characters that this machine has no font for")
+        self.finished += 1
         return drawn.png
 
     async def close(self) -> None:

@@ -15,7 +15,7 @@ from matplotlib import dates, font_manager, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mcp_codemode.charts.labels import amount, as_dates, as_numbers, without_midnight
+from mcp_codemode.charts.labels import amount, as_dates, as_numbers, needs_utc, shortened, without_midnight
 from mcp_codemode.charts.spec import Chart, Drawn
 
 WIDTH, HEIGHT, DPI = 9.0, 5.0, 130
@@ -75,6 +75,8 @@ def figure_of(chart: Chart) -> Figure:
     names = [textwrap.fill(series.name, 26) for series in chart.series]
     if any(names):
         axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1.01, 1))
+        legend_inches = sum(0.17 * (name.count("\n") + 1) + 0.08 for name in names)
+        figure.set_figheight(max(figure.get_figheight(), legend_inches + 1.8))
     return figure
 
 
@@ -156,6 +158,8 @@ def _points(axes: Axes, chart: Chart) -> list[Any]:
     if low < 0 < high:
         axes.axhline(0, color="#777777", linewidth=0.8, zorder=1)
     _name_axes(axes.xaxis, axes.yaxis, chart)
+    if needs_utc(chart.labels):
+        axes.set_xlabel(f"{axes.get_xlabel()} (UTC)".strip())
     return handles
 
 
@@ -165,7 +169,7 @@ def _label_ticks(axes: Axes, labels: list[str]) -> None:
         axes.set_xticks(range(len(labels)), labels)
         return
     places = range(0, len(labels), math.ceil(len(labels) / 31))
-    shown = [labels[place] if len(labels[place]) <= 30 else f"{labels[place][:29]}…" for place in places]
+    shown = [shortened(labels[place], 30) for place in places]
     axes.set_xticks(places, shown, rotation=45, ha="right", rotation_mode="anchor")
 
 

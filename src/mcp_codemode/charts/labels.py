@@ -11,26 +11,41 @@ _UNITS = ((1e12, "T"), (1e9, "B"), (1e6, "M"))
 
 
 def as_dates(labels: list[str]) -> list[datetime] | None:
-    """If every label is an ISO month, day or time. Times with an offset become UTC."""
-    dates = []
-    for label in labels:
-        text = f"{label}-01" if _MONTH.fullmatch(label) else label
-        if not _DAY.match(text):
-            return None
-        try:
-            date = datetime.fromisoformat(text)
-        except ValueError:
-            return None
-        if date.tzinfo:
-            date = date.astimezone(UTC).replace(tzinfo=None)
-        dates.append(date)
-    return dates
+    """If every label is an ISO month, day or time. Times stay local, unless their offsets differ."""
+    dates = _parsed(labels)
+    if needs_utc(labels):
+        dates = [date.astimezone(UTC) if date.tzinfo else date for date in dates]
+    return [date.replace(tzinfo=None) for date in dates] or None
+
+
+def needs_utc(labels: list[str]) -> bool:
+    return len({date.utcoffset() for date in _parsed(labels)}) > 1
+
+
+def _parsed(labels: list[str]) -> list[datetime]:
+    texts = [f"{label}-01" if _MONTH.fullmatch(label) else label for label in labels]
+    try:
+        return [datetime.fromisoformat(text) for text in texts] if all(map(_DAY.match, texts)) else []
+    except ValueError:
+        return []
 
 
 def as_numbers(labels: list[str]) -> list[float] | None:
-    if all(_NUMBER.fullmatch(label) for label in labels):
-        return [float(label) for label in labels]
-    return None
+    if not all(_NUMBER.fullmatch(label) for label in labels):
+        return None
+    # Amounts that end in a zero are all padded alike, so 1.9 beside 1.10 is a version.
+    decimals = [label.partition(".")[2] for label in labels]
+    if any(len(each) > 1 and each.endswith("0") for each in decimals) and len(set(map(len, decimals))) > 1:
+        return None
+    return [float(label) for label in labels]
+
+
+def shortened(text: str, limit: int) -> str:
+    """Cut in the middle, since long names and URLs often differ only at their end."""
+    if len(text) <= limit:
+        return text
+    tail = limit // 3
+    return f"{text[: limit - tail - 1]}…{text[-tail:]}"
 
 
 def without_midnight(labels: list[str]) -> list[str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcp_codemode.budgets import clip
+from mcp_codemode.charts.labels import as_dates, shortened
 from mcp_codemode.errors import Refusal
 from mcp_codemode.models import Json
 
@@ -59,10 +60,10 @@ def chart_of(request: Json) -> Chart:
     table = _table(request.get("data"))
     if len(table) > MAX_SERIES:
         raise _refusal(f"data has {len(table)} series, and the limit is {MAX_SERIES}. The outer keys are the series")
-    labels = list(dict.fromkeys(label for points in table.values() for label in points))
     total = sum(map(len, table.values()))
     if total > MAX_POINTS[kind]:
         raise _refusal(f"data has {total:,} values, and the limit for a {kind} is {MAX_POINTS[kind]:,}. Group them")
+    labels = _merged([list(points) for points in table.values()])
     series = [_series(name, points, labels) for name, points in table.items()]
     title, x_label, y_label = (_caption(request, key) for key in ("title", "x_label", "y_label"))
     chart = Chart(kind, title, x_label, y_label, [_plain(label, LABEL_CHARS) for label in labels], series)
@@ -85,6 +86,24 @@ def _table(data: Any) -> dict[str, Json]:
     if not all(nested):
         raise _refusal(f"data mixes series with single values. It must be {_SHAPES}")
     return data
+
+
+def _merged(orders: list[list[str]]) -> list[str]:
+    """All the series' labels. One that earlier series lack goes in front of the next that they have."""
+    labels: list[str] = []
+    for order in orders:
+        known = set(labels)
+        in_front: dict[str, list[str]] = {}
+        new: list[str] = []
+        for label in order:
+            if label in known:
+                in_front[label], new = new, []
+            else:
+                new.append(label)
+        labels = [each for label in labels for each in (*in_front.get(label, ()), label)] + new
+    if as_dates(labels) and all(order == sorted(order) for order in orders):
+        labels.sort()
+    return labels
 
 
 def _series(name: str, points: Json, labels: list[str]) -> Series:
@@ -112,8 +131,7 @@ def _caption(request: Json, key: str) -> str:
 
 
 def _plain(text: str, limit: int) -> str:
-    printable = "".join(char if char.isprintable() else " " for char in text[: limit + 1])
-    return clip(printable, limit).strip()
+    return "".join(char if char.isprintable() else " " for char in shortened(text, limit)).strip()
 
 
 def _shown(value: Any) -> str:

@@ -114,8 +114,8 @@ async def _run(
 
 def _take(outcome: Outcome, services: Services, run: Run, host: ScriptHost) -> None:
     reply, failure = run.reply, outcome.failure
-    reply.notes += host.notes
     reply.shown, reply.media = outcome.shown, outcome.media
+    reply.notes += host.notes
     if outcome.value:
         reply.value_json = services.masker.json(outcome.value.encode(errors="replace")).decode()
     if failure:

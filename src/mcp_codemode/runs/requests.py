@@ -90,7 +90,7 @@ class ScriptHost:
         self._unread_texts = 0
         self._bad_calls: dict[str, str] = {}
         self._notes: list[str] = []
-        self._attaching = Attaching(services.folders, services.masker, run.recorder.head.lineage, run.reply.files)
+        self._attaching = Attaching(services.folders, services.masker, run.recorder.head, run.reply.files)
         self._charting = Charting(services.masker, self._notes)
 
     def __call__(
@@ -110,6 +110,8 @@ class ScriptHost:
     @property
     def notes(self) -> list[str]:
         notes = [*self._notes, *self._scope.pacing.notes, *self._scope.notes, *self._discovery.notes]
+        if self._charting.finished and not (self._run.reply.media or self._run.reply.files):
+            notes.append("no chart was shown: return it, print it or attach it")
         if self._unread_media:
             notes.append(f"{count(self._unread_media, 'media block')} unread: call_tool(..., raw=True).blocks has them")
         if self._unread_texts:
