@@ -14,6 +14,9 @@ from mcp_codemode import jsonio
 from mcp_codemode.models import Result
 
 MASK = "[masked:secret]"
+CUT = "…"
+"""Ends a text that was cut before it could be masked. The start of a secret in front of it is masked too."""
+_START_CHARS = 8
 MIN_SECRET_CHARS = 12
 """Shorter values occur in ordinary data, which masking them would corrupt."""
 MIN_DECLARED_CHARS = 4
@@ -32,7 +35,9 @@ class Masker:
 
     def _add(self, secrets: frozenset[str]) -> None:
         forms = set(self._forms)
-        for secret in secrets:
+        # A key's lines also turn up one by one, or joined anew.
+        lines = {line.strip() for secret in secrets if "\n" in secret for line in secret.splitlines()}
+        for secret in secrets | {line for line in lines if len(line) >= MIN_SECRET_CHARS and " " not in line}:
             if len(secret := jsonio.clean(secret)) >= MIN_DECLARED_CHARS:
                 escaped = json.dumps(secret)[1:-1]
                 spellings = {secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe=""), quote_plus(secret)}
@@ -50,7 +55,11 @@ class Masker:
 
     def text(self, text: str) -> str:
         self._refresh()
-        return self._text(jsonio.clean(text))
+        text = self._text(jsonio.clean(text))
+        if CUT in text:
+            for form in self._forms:
+                text = _without_cut_start(text, form)
+        return text
 
     def unfinished(self, text: str) -> int:
         """How many characters at the end of a text could still become a secret, if more follows."""
@@ -132,3 +141,22 @@ class Masker:
 def _whole_word(text: str) -> re.Pattern[str]:
     """An escape before it, such as the `\\n` in printed JSON or a URL's `%20`, ends a word too."""
     return re.compile(rf"(?:(?<![^\W_])|(?<=\\[nrt])|(?<=%[0-9A-F]{{2}})){re.escape(text)}(?![^\W_])")
+
+
+def _without_cut_start(text: str, form: str) -> str:
+    start = form[:_START_CHARS]
+    if len(form) < MIN_SECRET_CHARS or start not in text:
+        return text
+
+    def masked(match: re.Match[str]) -> str:
+        found, at = match[0], 0
+        while at >= 0 and not form.startswith(found[at:]):
+            at = found.find(start, at + 1)
+        return found[:at] + MASK if at >= 0 else found
+
+    return re.sub(f"{re.escape(start)}[^{CUT}]{{0,{len(form)}}}(?={CUT})", masked, text)
+
+
+def cut(text: str, limit: int) -> str:
+    """For a text that has yet to be masked."""
+    return text if len(text) <= limit else text[:limit] + CUT

@@ -214,6 +214,14 @@ await tools.api.post()
     assert (body(second.text), server.targets.count("/x")) == (expected, 1)
 
 
+async def test_a_secret_that_a_refusal_echoes_across_the_cut_is_masked(api, server):
+    secret = "a-long-secret-0123456789-abcdefghijklmnop"
+    server.routes["/x"] = reply("x" * 470 + secret, status=400)
+    async with api(headers={"X-Thing": secret}, secrets=["X-Thing"]) as gateway:
+        text = (await gateway.execute("await tools.api.get()")).text
+    assert "x[masked:secret]" in text and secret[:10] not in text
+
+
 async def test_a_quota_that_is_used_up_is_waited_for_without_a_refusal(api, server):
     server.routes["/x"] = [reply(1, X_RateLimit_Remaining="0", X_RateLimit_Reset="0.4"), reply(2)]
     async with api() as gateway:

@@ -10,15 +10,17 @@ import pytest
 from mcp_codemode.config import secret_sources
 from mcp_codemode.config.secret_names import is_secret_name
 from mcp_codemode.config.secret_sources import SecretSources
-from mcp_codemode.secrets import MASK, Masker
+from mcp_codemode.secrets import MASK, Masker, cut
 from tests.lab import body, cli, stdio_client
 from tests.support import ROOT, gone, until
 from tests.upstreams.mcp.support import SERVERS
 
 SECRETS = """DB_PASS GH_PAT SERVICE_CREDENTIALS PGPASSWORD MYSQL_PWD OPENAI_APIKEY apiKey X-Api-Key Authorization Cookie
-AWS_SECRET_ACCESS_KEY KEYCLOAK_CLIENT_SECRET GITHUB_TOKEN_2 SSH_PASSPHRASE X-Auth VAULT_SECRET_ID SECRET_KEY_BASE"""
+AWS_SECRET_ACCESS_KEY KEYCLOAK_CLIENT_SECRET GITHUB_TOKEN_2 SSH_PASSPHRASE X-Auth VAULT_SECRET_ID SECRET_KEY_BASE
+SOLANA_KEYPAIR KEYSTOREPASS SECRETSTRING"""
 ORDINARY = """KEYCLOAK_URL KEYCLOAK_REALM AWS_ACCESS_KEY_ID TOKEN_URL KEY_PATH PASSWORD_FILE JIRA_PROJECT_KEY PATH PWD
-TOKENIZER_MODEL KEYSPACE BYPASS_LIST MONKEY KEY_VAULT_NAME AUTH_DOMAIN PUBLIC_KEY Idempotency-Key SECRETARY CLIENT_ID"""
+TOKENIZER_MODEL KEYSPACE BYPASS_LIST MONKEY KEY_VAULT_NAME AUTH_DOMAIN PUBLIC_KEY Idempotency-Key SECRETARY CLIENT_ID
+CREDENTIALS_PROFILE JWT_SUBJECT PASS_THROUGH_ENV"""
 
 
 def python(code, *arguments):
@@ -71,10 +73,37 @@ async def test_secrets_are_masked_in_replies_and_records_and_nothing_else_is(lab
     assert not any(text in stored for text in (b"from-a-file", b"personal-token", b"in-the-list", b"from-a-command"))
 
 
-def test_a_token_that_shows_what_it_is_is_a_secret_under_any_name(load):
-    token = "xoxp-" + "0" * 24
-    env = {"SLACK_TOKEN_USER": token, "GIT_TOKEN_USER": "the-release-robot"}
-    assert load({"mcpServers": {"a": {"command": "x", "env": env}}}).secrets == {token}
+@pytest.mark.parametrize(
+    ("name", "secret", "ordinary"),
+    [
+        ("SLACK_USER", "xoxp-" + "0" * 24, "the-release-robot"),
+        ("JIRA_TOKEN_USER", "a1b2c3d4e5f6a7b8", "robot2024a@example.com"),
+        ("AUTHORIZATION_HEADER", "Bearer abcdefghijklm", "X-Forwarded-Authorization"),
+        ("OPENAI_API_KEY_BACKEND", "sk-proj-9fK2mQ7xW1zR", "secretservice"),
+        ("APIKEYPROD", "0f3a9c71be2d4468", "gpt-4o-mini-2024-07-18"),
+    ],
+)
+def test_where_the_name_leaves_it_open_the_value_decides(load, name, secret, ordinary):
+    def secrets(value):
+        return load({"mcpServers": {"a": {"command": "x", "env": {name: value}}}}).secrets
+
+    assert secret in secrets(secret) and not secrets(ordinary)
+
+
+def test_a_secret_is_masked_where_it_was_cut_or_its_lines_were_joined_anew():
+    lines = ["-----BEGIN KEY-----", "first-line-of-a-key", "second-line-of-a-key"]
+    masker = Masker(frozenset({"sk-proj-0123456789abcdef", "\r\n".join(lines)}))
+    assert masker.text(cut("sk-proj-other sk-proj-0123456789abcdef", 30)) == f"sk-proj-other {MASK}…"
+    assert masker.text("sk-proj-other… sk-proj-0123") == "sk-proj-other… sk-proj-0123"
+    assert masker.text("\n".join(lines)) == f"{lines[0]}\n{MASK}\n{MASK}"
+
+
+async def test_a_command_may_leave_an_agent_running(load, monkeypatch, tmp_path):
+    monkeypatch.setattr(secret_sources, "FETCH_SECONDS", 10)
+    start = "subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(60)'], stdout=subprocess.DEVNULL)"
+    server = await complete(load, python(f"import subprocess, sys; print({start}.pid)"))
+    assert server.problem is None
+    psutil.Process(int(server.env["V"])).kill()
 
 
 def test_a_short_declared_secret_is_masked_as_a_whole_word(load):

@@ -8,8 +8,8 @@ class NotText(ValueError):
 
     def __init__(self, error: UnicodeDecodeError) -> None:
         self.line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
-        advice = "it may be Windows-1252 or another legacy encoding. Save the file as UTF-8"
-        super().__init__(f"is not {error.encoding.upper()}; {advice}")
+        guess = "it may be Windows-1252 or another legacy encoding" if error.encoding == "utf-8" else error.reason
+        super().__init__(f"is not {error.encoding.upper()}; {guess}. Save the file as UTF-8")
 
 
 def decode(data: bytes) -> tuple[str, str]:

@@ -5,9 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import anyio
 import psutil
@@ -74,16 +76,19 @@ class SecretSources:
 
 
 async def _output_of(source: SecretSource) -> str:
-    output, errors = bytearray(), bytearray()
-    async with await _start(source) as process, anyio.create_task_group() as readers:
-        assert process.stdout and process.stderr
-        try:
-            readers.start_soon(_read, process.stderr, errors)
-            await _read(process.stdout, output)
-            code = await process.wait() if len(output) <= _MAX_BYTES else None
-        finally:
-            if process.returncode is None:
-                _kill_tree(process.pid)
+    output = bytearray()
+    # Not a pipe, which an agent that the command leaves running would hold open.
+    with tempfile.TemporaryFile() as log:
+        async with await _start(source, log) as process:
+            assert process.stdout
+            try:
+                await _read(process.stdout, output)
+                code = await process.wait() if len(output) <= _MAX_BYTES else None
+            finally:
+                if process.returncode is None:
+                    _kill_tree(process.pid)
+        log.seek(0)
+        errors = log.read(_MAX_BYTES)
     if code is None:
         raise Unavailable(f"it printed more than {_MAX_BYTES >> 20} MB")
     if code != 0:
@@ -98,7 +103,7 @@ async def _output_of(source: SecretSource) -> str:
     return value
 
 
-async def _start(source: SecretSource) -> Process:
+async def _start(source: SecretSource, log: IO[bytes]) -> Process:
     program, *arguments = source.argv
     path = widen_path(os.environ.get("PATH", ""), [])
     found = shutil.which(os.path.join(source.folder or "", program) if os.path.dirname(program) else program, path=path)
@@ -108,6 +113,7 @@ async def _start(source: SecretSource) -> Process:
         return await anyio.open_process(
             [found, *arguments],
             stdin=subprocess.DEVNULL,  # The gateway's own carries the protocol.
+            stderr=log,
             cwd=source.folder,
             env=os.environ | {"PATH": path},
         )

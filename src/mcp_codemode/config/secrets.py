@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
 from mcp_codemode.config.models import BasicAuth, ClientCredentials, McpServer, OpenApiServer
-from mcp_codemode.config.secret_names import is_secret_name, is_secret_option
+from mcp_codemode.config.secret_names import is_secret_name, is_secret_option, may_be_secret_name
 from mcp_codemode.secrets import MIN_DECLARED_CHARS, MIN_SECRET_CHARS
 
 _SCHEME = re.compile(r"(?:bearer|basic|token|bot|api-?key)\s+(\S+)", re.IGNORECASE)
@@ -14,8 +14,10 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _PARAMETER = re.compile(r"(?<![\w-])([\w-]++)=(?=([^&#\s]+))")
 _QUERY_KEY = re.compile(r"[?&]key=([^&#\s]+)", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"(\w[\w-]*)(?:=|:\s*)(.+)")
-# Tokens that show what they are, whatever they are called: SLACK_TOKEN_USER holds one, and GIT_TOKEN_USER a name.
-_ISSUED_TOKEN = re.compile(r"(?:xox[a-z]-|xapp-|gh[opsur]_|github_pat_|glpat-|[sr]k_(?:live|test)_)[\w-]{16,}")
+# Tokens that show what they are, whatever they are called.
+_ISSUED_TOKEN = re.compile(
+    r"(?:Bearer |xox[a-z]-|xapp-|gh[opsur]_|github_pat_|glpat-|[sr]k_(?:live|test)_)[\w.=+/-]{16,}"
+)
 _KEY_FILE = re.compile(r"(?:[~.]{0,2}/|[A-Za-z]:[/\\])[^\n]*\.(?:json|pem|key|p8|p12|pfx|txt|ya?ml)")
 # Some APIs take their key as the username, with one of these in the password's place.
 _FILLER_PASSWORDS = ("", "x", "api_token", "x-oauth-basic")
@@ -30,10 +32,25 @@ def maskable(guessed: Iterable[str], declared: Iterable[str] = ()) -> frozenset[
 def in_variable(name: str, value: str) -> Iterator[str]:
     """The secrets in a header or a variable."""
     yield from in_url(value)
-    if (is_secret_name(name) and not _is_path(value)) or _ISSUED_TOKEN.fullmatch(value):
+    if _is_secret(name, value):
         yield from token_forms(value)
         if "cookie" in name.lower():
             yield from (pair.partition("=")[2].strip() for pair in value.split(";"))
+
+
+def _is_secret(name: str, value: str) -> bool:
+    if _ISSUED_TOKEN.fullmatch(value):
+        return True
+    if is_secret_name(name):
+        return not _is_path(value)
+    return may_be_secret_name(name) and (bool(_SCHEME.fullmatch(value)) or _looks_generated(value))
+
+
+def _looks_generated(value: str) -> bool:
+    if "://" in value or "@" in value or _is_path(value):
+        return False
+    runs = re.findall("[A-Za-z0-9]{10,}", value)
+    return any(re.search(r"\d[A-Za-z]", run) or (len(run) >= 24 and run != run.lower()) for run in runs)
 
 
 def in_url(text: str) -> Iterator[str]:

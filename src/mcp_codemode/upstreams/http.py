@@ -63,7 +63,7 @@ class _TransportByOrigin(httpx2.AsyncBaseTransport):
                 context.load_verify_locations(self._ca_file)
             return context
         except ssl.SSLError:
-            problem = "holds no certificate in PEM format"
+            problem = "holds no certificate in PEM format, which must be saved as ASCII or UTF-8"
         except OSError as error:
             problem = f"cannot be read: {error.strerror}"
         raise httpx2.ConnectError(f"{source} {problem}")

@@ -17,3 +17,13 @@ async def test_a_refusal_of_one_call_is_shown_and_the_call_is_sent_once(style, s
             web.faults = []
             assert await value(upstream, "echo", {"a": 1}) == {"a": 1}
     assert (words in str(error), error.status, web.calls) == (True, status, ["note", "echo"])
+
+
+async def test_a_403_that_says_to_slow_down_is_no_lost_session():
+    refusal = (403, {"Retry-After": "3"})
+    with Web() as web:
+        async with running(remote(web.url)) as upstream:
+            await value(upstream, "echo", {"a": 1})
+            web.faults, web.busy = [refusal], {"tools/list": [refusal]}
+            error = await failure(upstream, "note")
+    assert (error.status, web.busy) == (403, {"tools/list": [refusal]})

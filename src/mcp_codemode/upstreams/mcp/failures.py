@@ -4,6 +4,7 @@ from typing import Any
 
 from mcp_codemode import jsonio
 from mcp_codemode.errors import CallError
+from mcp_codemode.secrets import cut
 
 
 class Lost(CallError):
@@ -36,7 +37,7 @@ class Rejected(CallError):
         message = str(fields.get("message") or f"the server answered with error {code}")
         self.data = data = fields.get("data")
         if data:
-            message += f" ({(data if isinstance(data, str) else jsonio.dumps(data).decode())[:500]})"
+            message += f" ({cut(data if isinstance(data, str) else jsonio.dumps(data).decode(), 500)})"
         if status:
             message = f"the server answered HTTP {status}: {message}"
         # A proxy in front of the real server reports its own timeout or lost connection in this way.

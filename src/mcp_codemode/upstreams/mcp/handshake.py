@@ -14,6 +14,7 @@ from mcp.shared.message import SessionMessage
 
 from mcp_codemode.errors import CallError
 from mcp_codemode.models import Json
+from mcp_codemode.secrets import cut
 from mcp_codemode.upstreams.mcp.channel import Channel
 from mcp_codemode.upstreams.mcp.failures import Lost, NeedsLogin, Rejected
 
@@ -40,7 +41,7 @@ async def negotiate(channel: Channel, capabilities: Json, *, legacy: bool) -> Of
         cause: BaseException = error
         while isinstance(cause, ExceptionGroup):
             cause = cause.exceptions[0]
-        raise relay.failure or CallError(f"the handshake failed: {str(cause)[:500]}") from None
+        raise relay.failure or CallError(f"the handshake failed: {cut(str(cause), 500)}") from None
     if modern:
         channel.meta = relay.meta
     else:

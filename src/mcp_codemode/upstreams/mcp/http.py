@@ -20,6 +20,7 @@ from mcp_codemode.upstreams.mcp import wire
 from mcp_codemode.upstreams.mcp.channel import Channel, Request
 from mcp_codemode.upstreams.mcp.endpoint import Endpoint, events, is_stream
 from mcp_codemode.upstreams.mcp.failures import Lost, NeedsLogin, Rejected, TokenRefused
+from mcp_codemode.upstreams.slowdown import asks_to_slow_down
 
 logger = logging.getLogger(__name__)
 
@@ -84,6 +85,8 @@ class HttpLink(ABC):
         The specification says 404, but servers use any status, and some a JSON-RPC error under 200.
         """
         if error.status in _BUSY_STATUSES or not (error.status or isinstance(error, Rejected)):
+            return False
+        if asks_to_slow_down(error, repeatable=True):
             return False
         if isinstance(error, NeedsLogin) and not isinstance(error, TokenRefused):
             return False

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from mcp_codemode.errors import CallError
 from mcp_codemode.models import Json, Peer
+from mcp_codemode.upstreams import slowdown
 from mcp_codemode.upstreams.mcp.failures import Lost
 from mcp_codemode.upstreams.mcp.wire import Reply
 
@@ -45,12 +46,8 @@ async def _result(session: "Session", task: Json, handle: Json, peer: Peer) -> R
     try:
         while task.get("status") == "working":
             await asyncio.sleep(_interval(task))
-            try:
-                task = (await session.request("tasks/get", handle, peer)).parsed()
-            except CallError as error:
-                if error.status != 429:
-                    raise
-        return await session.request("tasks/result", handle, peer)
+            task = (await _fetch(session, "tasks/get", handle, peer)).parsed()
+        return await _fetch(session, "tasks/result", handle, peer)
     except CallError as error:
         if task.get("status") != "failed":
             error.outcome = "unknown"
@@ -58,6 +55,17 @@ async def _result(session: "Session", task: Json, handle: Json, peer: Peer) -> R
             raise CallError(f"its task failed: {task['statusMessage']}", error.outcome, body=error.body) from None
         error.status = None  # It is about the fetching, and must not get the call itself sent again.
         raise
+
+
+async def _fetch(session: "Session", method: str, handle: Json, peer: Peer) -> Reply:
+    """Waits for as long as the server says to slow down. The call's own time limit ends that."""
+    while True:
+        try:
+            return await session.request(method, handle, peer)
+        except CallError as error:
+            if not slowdown.asks_to_slow_down(error, repeatable=True):
+                raise
+            await asyncio.sleep(slowdown.named_wait(error.headers or {}) or _POLL_SECONDS)
 
 
 def _interval(task: Json) -> float:

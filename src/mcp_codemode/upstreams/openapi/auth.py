@@ -17,6 +17,7 @@ from mcp_codemode.config.models import BasicAuth, ClientCredentials, OpenApiServ
 from mcp_codemode.config.secret_names import is_secret_name
 from mcp_codemode.errors import CallError, UpstreamError
 from mcp_codemode.models import Json
+from mcp_codemode.secrets import cut
 from mcp_codemode.upstreams.openapi.client import Client, Outgoing
 from mcp_codemode.upstreams.openapi.servers import Servers, origin, shown
 from mcp_codemode.upstreams.openapi.spec import Spec, mapping, sequence, text
@@ -110,7 +111,9 @@ class Token:
             grant = dict(jsonio.loads(answer.body))
         if answer.status >= 300 or not text(grant, "access_token"):
             said = " ".join(filter(None, (text(grant, key) for key in ("error", "error_description"))))
-            raise CallError(f"{failure}: HTTP {answer.status} {self._secrets.scrub(said)[:300] or 'without a token'}")
+            raise CallError(
+                f"{failure}: HTTP {answer.status} {cut(self._secrets.scrub(said), 300) or 'without a token'}"
+            )
         return grant
 
 

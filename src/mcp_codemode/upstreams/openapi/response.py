@@ -11,6 +11,7 @@ import msgspec
 from mcp_codemode import jsonio
 from mcp_codemode.errors import CallError
 from mcp_codemode.models import MEDIA_KEY, Result
+from mcp_codemode.secrets import cut
 from mcp_codemode.upstreams.http import public_headers
 from mcp_codemode.upstreams.openapi.auth import Secrets
 from mcp_codemode.upstreams.openapi.client import HttpResponse
@@ -58,8 +59,8 @@ def failure(answer: HttpResponse, secrets: Secrets) -> CallError:
     if wait := answer.headers.get("retry-after"):
         message += f" (Retry-After: {wait[:40]})"
     if body is not None:
-        said = " ".join(body[: _QUOTED_CHARS * 4].split()) if isinstance(body, str) else jsonio.dumps(body).decode()
-        message += f": {said[:_QUOTED_CHARS]}{'…' * (len(said) > _QUOTED_CHARS)}"
+        said = " ".join(cut(body, _QUOTED_CHARS * 4).split()) if isinstance(body, str) else jsonio.dumps(body).decode()
+        message += f": {cut(said, _QUOTED_CHARS)}"
     is_unknown = answer.status >= 500 or answer.may_have_acted
     headers = secrets.scrub(public_headers(answer.headers))
     return CallError(message, "unknown" if is_unknown else "failed", status=answer.status, body=body, headers=headers)

@@ -30,6 +30,8 @@ class Web(ThreadingHTTPServer):
         self.seen, self.calls, self.sockets = [], [], []
         self.faults = []
         """What the next calls get instead of an answer: (status, headers, body), or "cut"."""
+        self.busy = {}
+        """The same for other methods, by name."""
         self.tokens, self.refresh_faults, self.lifetime = {}, [], 3600
         self.forgotten = (404,)
         """The answer to a session that it does not know."""
@@ -102,6 +104,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def exchange(self, message):
         web = self.server
+        if refusals := web.busy.get(message.get("method")):
+            return self.reply(*refusals.pop(0))
         if message.get("method") == "tools/call":
             web.calls.append(message["params"]["name"])
             if web.faults:
