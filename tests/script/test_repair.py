@@ -1,6 +1,7 @@
 import ast
 import json
 import warnings
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -12,6 +13,9 @@ from tests.lab import body
 from tests.script.checking import fenced, flattened, indented
 
 FENCE, FLAT, INDENT = "Markdown fence", r"literal \n", "indentation"
+
+NO_WORKERS = SimpleNamespace(packages=frozenset())
+"""A sandbox that fails if it is asked to parse anything."""
 
 
 @pytest.mark.parametrize(
@@ -110,12 +114,12 @@ async def test_what_is_not_obvious_is_a_syntax_error_on_its_own_line(sandbox, co
 
 async def test_valid_code_needs_no_sandbox_and_warns_of_nothing():
     with warnings.catch_warnings(action="error"):
-        assert (await prepare(r"x = '\d' is 1", None)).mistake is None
+        assert (await prepare(r"x = '\d' is 1", NO_WORKERS)).mistake is None
 
 
 async def test_names_are_told_apart_by_where_they_are_bound():
     code = "import tools, os.path\na = [b for b in c]\ndef f(d):\n    global e\n    e = g = d + len(h)\n(i := json)"
-    script = await prepare(code, None)
+    script = await prepare(code, NO_WORKERS)
     assert (script.bound_names, script.free_names) == ({"os", "a", "f", "e", "i"}, {"c", "h"})
 
 
@@ -165,7 +169,7 @@ _PROGRAM = st.lists(_STATEMENT, min_size=2, max_size=5).map("\n".join)
 @given(_PROGRAM, _TEXT, st.sampled_from(["\n", "\r\n"]))
 async def test_repair_leaves_any_valid_code_alone(code, remark, newline):
     code = f"{code}\n#{remark.replace(chr(10), ' ')}".replace("\n", newline)
-    script = await prepare(code, None)
+    script = await prepare(code, NO_WORKERS)
     assert (script.code, script.repairs, script.mistake) == (code, (), None)
 
 

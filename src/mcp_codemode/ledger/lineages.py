@@ -76,7 +76,9 @@ class Lineages:
 
     def is_here(self, lineage: Lineage) -> bool:
         lease = self._leases.get(lineage.id)
-        return lease is not None and lease.holder.run_id == lineage.holder.run_id and not lease.is_releasing
+        if lease is None or lease.is_releasing or lease.over.done():
+            return False
+        return lease.holder.run_id == lineage.holder.run_id
 
     async def close(self) -> None:
         await self._finish_releases()

@@ -39,6 +39,7 @@ async def test_a_write_that_the_dead_server_never_read_goes_to_the_next_one(tmp_
     async with running(plain()) as upstream:
         pid = (await value(upstream, "about"))["pid"]
         os.kill(pid, signal.SIGSTOP)
+        await until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
         call = a_call("note", {"log": str(tmp_path / "log")})
         task = asyncio.create_task(upstream.call(call))
         await until(lambda: call.sent)
