@@ -16,6 +16,7 @@ from mcp_codemode.store.records import CallRecord, RunRecord, RunSummary
 SAME_CODE = RunRequest("s.w(1)", "digest")
 SAME_CODE_DRY = replace(SAME_CODE, dry_run=True)
 SAME_CODE_IN_A = replace(SAME_CODE, session="a")
+FRESH = replace(SAME_CODE, is_fresh=True)
 RESUME = RunRequest("", "", resume="named")
 RESUME_DRY = replace(RESUME, dry_run=True)
 
@@ -118,6 +119,20 @@ DECISIONS = {
         cut_off(resumable=False),
         blind_retry("It cannot be resumed, because the store may have lost some of the writes that it sent."),
     ),
+    "same code from the command, cut off": (
+        replace(SAME_CODE, is_from_command=True),
+        cut_off(calls=[]),
+        RefuseRequest(
+            "Not run: this same code ran as run old, which was cut off after it had written.\n"
+            "To go on without repeating them, add --resume old. To run it anyway, add --fresh. "
+            "This warning is given only once.",
+            "old",
+            only_once=True,
+        ),
+    ),
+    "fresh, cut off": (FRESH, cut_off(), StartRun()),
+    "fresh, reply ready": (FRESH, reply_ready(), StartRun()),
+    "fresh, detached": (FRESH, live(is_detached=True), StartRun()),
     "resume, attached": (RESUME, live(), WaitForRun("old")),
     "resume, detached": (RESUME, live(is_detached=True), WaitForRun("old")),
     "resume, running other code": (RESUME, live(runs_other_code=True), RUNS_OTHER_CODE),

@@ -7,6 +7,8 @@ LIVE            wait                           wait, or refuse other code
 REPLY_READY     return the reply, once         return the reply, once
 CUT_OFF         refuse, once
 ENDED                                          resume, or refuse if that is not safe
+
+A fresh request always starts.
 """
 
 from dataclasses import dataclass, replace
@@ -81,7 +83,7 @@ def is_repeat_of(request: RunRequest, previous: PreviousRun) -> bool:
 
 def decide(request: RunRequest, previous: PreviousRun | None) -> RequestAction:
     """Return what to do with a request. `previous` is what `find_previous` found for it."""
-    if previous is None:
+    if previous is None or request.is_fresh:
         return StartRun()
     match previous.state:
         case PreviousState.LIVE:
@@ -91,7 +93,7 @@ def decide(request: RunRequest, previous: PreviousRun | None) -> RequestAction:
             return _return_reply(request, previous.reply)
         case PreviousState.CUT_OFF:
             assert previous.reply
-            return _refuse_blind_retry(previous.run_id, previous.reply)
+            return _refuse_blind_retry(request, previous.run_id, previous.reply)
         case PreviousState.ENDED:
             assert previous.resume_point
             return _decide_resume(request, previous.resume_point)
@@ -123,14 +125,17 @@ def _decide_for_live_run(request: RunRequest, live: PreviousRun) -> WaitForRun |
 def _return_reply(request: RunRequest, reply: Reply) -> ReturnReply:
     if request.resume:
         return ReturnReply(reply)
-    note = "this is that earlier run's reply; to start a new run, send the code again"
+    how = "pass --fresh" if request.is_from_command else "send the code again"
+    note = f"this is that earlier run's reply; to start a new run, {how}"
     return ReturnReply(replace(reply, notes=[*reply.notes, note]))
 
 
-def _refuse_blind_retry(run_id: str, reply: Reply) -> RefuseRequest:
+def _refuse_blind_retry(request: RunRequest, run_id: str, reply: Reply) -> RefuseRequest:
     """The model never saw the reply of the run that was cut off, so it does not know what has been written."""
     if not reply.resumable:
         advice = "It cannot be resumed, because the store may have lost some of the writes that it sent."
+    elif request.is_from_command:
+        advice = f"To go on without repeating them, add --resume {run_id}."
     elif reply.recorded:
         advice = f'To go on without repeating them, pass resume="{run_id}" and code="".'
     else:
@@ -140,7 +145,10 @@ def _refuse_blind_retry(run_id: str, reply: Reply) -> RefuseRequest:
     calls = call_list(reply.calls, partial=reply.partial)
     if calls:
         lines.append(calls)
-    lines.append(f"{advice} To run it anyway, send it again as it is.")
+    if request.is_from_command:
+        lines.append(f"{advice} To run it anyway, add --fresh. This warning is given only once.")
+    else:
+        lines.append(f"{advice} To run it anyway, send it again as it is.")
     return RefuseRequest("\n".join(lines), run_id, only_once=True)
 
 

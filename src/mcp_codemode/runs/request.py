@@ -16,6 +16,10 @@ class RunRequest:
     resume: str = ""
     """The id of the run to resume or wait for. Empty for none."""
     dry_run: bool = False
+    is_fresh: bool = False
+    """Whether to start a new run, whatever became of earlier runs of the same code. It does not go with `resume`."""
+    is_from_command: bool = False
+    """Whether `mcp-codemode run` sent the request, so that advice should name its options."""
 
     @property
     def has_code(self) -> bool:

@@ -1,13 +1,14 @@
 """Resolves a request in three steps: find the previous run, decide, and carry out the decision."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from mcp_codemode.common.errors import Refusal, StoreError
 from mcp_codemode.runs.callers import CallerState
 from mcp_codemode.runs.decide import RefuseRequest, ResumeRun, ReturnReply, StartRun, WaitForRun, decide
 from mcp_codemode.runs.lookup import PreviousRunFinder
 from mcp_codemode.runs.plan import RunPlan, Takeover, new_lease_owner
-from mcp_codemode.runs.previous import PreviousRun
+from mcp_codemode.runs.previous import PreviousRun, PreviousState
 from mcp_codemode.runs.reply import Reply
 from mcp_codemode.runs.request import RunRequest
 from mcp_codemode.runs.resume_script import ScriptEditor, size_refusal
@@ -69,6 +70,9 @@ class RequestResolver:
         action = decide(request, previous)
         match action:
             case StartRun():
+                if previous and previous.state is not PreviousState.LIVE:
+                    # A fresh run takes its place, so no later request should be advised to resume it.
+                    await self._undelivered.mark_delivered(previous)
                 owner = new_lease_owner(self._services, caller, request.digest, request.session, request.dry_run)
                 return RunPlan(owner, request.code)
             case ResumeRun():
@@ -90,7 +94,7 @@ class RequestResolver:
         script = action.script
         if action.is_first_real_run:
             # The same code may have had a real run in another lineage. This one must not slip past it.
-            real_request = RunRequest(script.code, script.digest, request.session)
+            real_request = replace(request, code=script.code, digest=script.digest, resume="")
             real_run = await self._finder.find_previous(caller, real_request)
             if real_run:
                 return await self._act(caller, real_request, real_run)

@@ -56,6 +56,7 @@ class Supervisor:
         *,
         dry_run: bool = False,
         to_the_end: bool = False,
+        fresh: bool = False,
     ) -> Reply:
         """Answer one `execute_code` request. Cancelling this stops the run that it is waiting for.
 
@@ -63,7 +64,9 @@ class Supervisor:
         """
         deadline = None if to_the_end else time.monotonic() + self._services.limits.run_seconds
         code = jsonio.clean(code)
-        request = RunRequest(code, digest_of(code), jsonio.clean(session), jsonio.clean(resume).strip(), dry_run)
+        resume = jsonio.clean(resume).strip()
+        is_from_command = client.origin == "run_command"
+        request = RunRequest(code, digest_of(code), jsonio.clean(session), resume, dry_run, fresh, is_from_command)
         try:
             return await self._answer(caller, client, request, deadline)
         except Refusal as refusal:
