@@ -13,9 +13,10 @@ from mcp_codemode.cli import health
 from mcp_codemode.cli.lifetime import CONNECT_SECONDS, open_runtime, run_until_signalled
 from mcp_codemode.common import files, jsonio
 from mcp_codemode.common.budgets import clip
-from mcp_codemode.common.errors import StoreError
+from mcp_codemode.common.errors import ConfigError, StoreError
 from mcp_codemode.config.models import Config
 from mcp_codemode.gateway import GatewayRuntime
+from mcp_codemode.store.base import StoreHealth
 
 BYTES_PER_TOKEN = 4
 """This is rough, so the report labels its token counts as estimates."""
@@ -37,6 +38,7 @@ class _DoctorReport:
     config: str
     upstreams: list[health.ServerHealth]
     sandbox: health.SandboxHealth
+    store: StoreHealth
     search: str
     context: _ContextSize
     destructive: list[str]
@@ -46,7 +48,9 @@ class _DoctorReport:
 
     @property
     def ok(self) -> bool:
-        return health.is_healthy(self.upstreams, self.sandbox) and not any(self.packages.values())
+        if not self.store.ok or any(self.packages.values()):
+            return False
+        return health.is_healthy(self.upstreams, self.sandbox)
 
 
 def doctor(config: Path | None, *, as_json: bool) -> int:
@@ -66,10 +70,12 @@ async def _examine(runtime: GatewayRuntime) -> _DoctorReport:
     await runtime.upstreams.connected(runtime.upstreams.names, CONNECT_SECONDS / 2)
     servers = health.check_servers(runtime)
     sandbox = await health.check_sandbox(runtime)
+    store = await _check_store(runtime)
     return _DoctorReport(
         config=str(runtime.config.path),
         upstreams=servers,
         sandbox=sandbox,
+        store=store,
         search=runtime.index.status,
         context=await _context_size(runtime),
         destructive=health.destructive_tools(runtime),
@@ -77,7 +83,7 @@ async def _examine(runtime: GatewayRuntime) -> _DoctorReport:
             *runtime.config.warnings,
             *runtime.saved.upstream.problems.values(),
             *_exposed_folder_warnings(runtime.config),
-            *await _store_warnings(runtime),
+            *store.warnings,
         ],
         packages=await _check_packages(runtime) if sandbox.ok else {},
     )
@@ -97,11 +103,17 @@ async def _context_size(runtime: GatewayRuntime) -> _ContextSize:
     return _ContextSize(without_gateway, with_gateway)
 
 
-async def _store_warnings(runtime: GatewayRuntime) -> list[str]:
+async def _check_store(runtime: GatewayRuntime) -> StoreHealth:
     try:
-        return await runtime.history.lineages.store.warnings()
+        store = await runtime.history.lineages.store.health()
+        if store.ok:
+            await runtime.history.check()
+    except ConfigError as error:
+        return StoreHealth(False, runtime.masker.text(str(error)).removeprefix("codemode.store: "))
     except StoreError as error:
-        return [runtime.masker.text(f"codemode.store cannot be used, so no run can be recalled or resumed: {error}")]
+        cause = runtime.masker.text(str(error))
+        return StoreHealth(False, f"it cannot be used, so no run can be recalled or resumed: {cause}")
+    return store
 
 
 def _exposed_folder_warnings(config: Config) -> list[str]:
@@ -158,7 +170,7 @@ def _refuse_call(*_: object) -> HostReply:
 def _print_report(report: _DoctorReport, config: Config) -> None:
     print(f"Config: {report.config}\n")
     _print_servers(report.upstreams)
-    print(f"\nSandbox: {report.sandbox.detail}\nSearch: {report.search}")
+    print(f"\nSandbox: {report.sandbox.detail}\nStore: {report.store.detail}\nSearch: {report.search}")
     _print_packages(report.packages)
     tokens_without = report.context.bytes_without_gateway // BYTES_PER_TOKEN
     tokens_with = report.context.bytes_with_gateway // BYTES_PER_TOKEN

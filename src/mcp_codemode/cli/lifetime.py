@@ -2,9 +2,11 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from pathlib import Path
+
+import anyio
 
 from mcp_codemode.config import load_config
 from mcp_codemode.config.models import Config, Files
@@ -35,6 +37,34 @@ def _load_for_command(path: Path | None, output: Path | None) -> Config:
     files = Files(output=output) if output else settings.files
     settings = settings.model_copy(update={"limits": settings.limits.for_commands(), "files": files})
     return config.model_copy(update={"codemode": settings})
+
+
+async def serve_after_store_check(runtime: GatewayRuntime, serve: Callable[[], Awaitable[None]]) -> None:
+    """Serve, unless the store can never work. Raises `ConfigError`."""
+    try:
+        await runtime.history.require_supported()
+    except BaseException:
+        await runtime.history.close()
+        raise
+    await serve()
+
+
+async def serve_during_store_check(runtime: GatewayRuntime, serve: Callable[[], Awaitable[None]]) -> None:
+    """Serve at once, and stop with `ConfigError` if it turns out that the store can never work."""
+    checking = asyncio.create_task(runtime.history.require_supported())
+    with anyio.CancelScope() as serving:
+
+        def stop_if_refused(_: object) -> None:
+            if not checking.cancelled() and checking.exception():
+                serving.cancel()
+
+        checking.add_done_callback(stop_if_refused)
+        try:
+            await serve()
+        finally:
+            checking.cancel()
+    if serving.cancel_called:
+        await checking
 
 
 def run_until_signalled(work: Coroutine[None, None, int | None], *, signalled: int = 130) -> int:

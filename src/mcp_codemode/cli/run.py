@@ -40,6 +40,7 @@ def run_script(config: Path | None, code: str, resume: str, out: Path | None, *,
 
     async def work() -> int:
         async with open_reloadable_runtime(config, out) as runtime:
+            await runtime.history.require_supported()
             tell = partial(print, file=sys.stderr, flush=True)
             client = ClientCallbacks(printed=output.write, tell=tell, origin="run_command")
             if sys.stdin and sys.stdin.isatty():

@@ -13,19 +13,20 @@ HEAD_START_SECONDS = 0.002
 
 def serve_http(config: Path | None, host: str, port: int, *, is_open: bool) -> None:
     with quick_imports():
-        from mcp_codemode.cli.lifetime import open_reloadable_runtime, run_until_signalled
+        from mcp_codemode.cli.lifetime import open_reloadable_runtime, run_until_signalled, serve_after_store_check
 
         runtime = open_reloadable_runtime(config)
         from mcp_codemode.server.http import serve
 
-    run_until_signalled(serve(runtime, host, port, is_open=is_open), signalled=0)
+    work = serve_after_store_check(runtime, lambda: serve(runtime, host, port, is_open=is_open))
+    run_until_signalled(work, signalled=0)
 
 
 def serve_stdio(config_option: str, early_responder: EarlyResponder) -> None:
     """`config_option` is `--config` as it was given, or empty, which is how the startup cache stores it."""
     with printing_only_text():
         with quick_imports():
-            from mcp_codemode.cli.lifetime import open_reloadable_runtime, run_until_signalled
+            from mcp_codemode.cli.lifetime import open_reloadable_runtime, run_until_signalled, serve_during_store_check
 
             runtime = open_reloadable_runtime(Path(config_option) if config_option else None)
 
@@ -39,7 +40,7 @@ def serve_stdio(config_option: str, early_responder: EarlyResponder) -> None:
                         await asyncio.sleep(HEAD_START_SECONDS)
                     from mcp_codemode.server import stdio
 
-                await stdio.serve(runtime, early_responder, config_option)
+                await serve_during_store_check(runtime, lambda: stdio.serve(runtime, early_responder, config_option))
             finally:
                 await runtime.stop()
 

@@ -63,14 +63,15 @@ class StoreRetry:
         self._failing_since: float | None = None
 
     async def __call__(self, operation: Callable[..., Awaitable[T]], *arguments: object) -> T:
+        started = time.monotonic()
         while True:
-            started = time.monotonic()
             try:
                 result = await operation(*arguments)
             except StoreError:
                 if self._failing_since is None:
                     self._failing_since = started
-                if time.monotonic() - self._failing_since >= STORE_RETRY_SECONDS:
+                # Other operations may succeed meanwhile, as reads do in a full store. That must not prolong this one.
+                if time.monotonic() - min(started, self._failing_since) >= STORE_RETRY_SECONDS:
                     raise
                 await asyncio.sleep(_RETRY_INTERVAL_SECONDS)
             else:

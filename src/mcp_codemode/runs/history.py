@@ -236,6 +236,16 @@ class History:
         await self.lineages.store.drop_spares()
         return await self.records.clear()
 
+    async def check(self) -> None:
+        """Raise `StoreError` if the ledger or the record store cannot take a write now."""
+        await self.lineages.store.check()
+        await self.records.set_note("check", "time", str(time.time()).encode())
+
+    async def require_supported(self) -> None:
+        """Raise `ConfigError` if the store can never work, as with a Redis cluster. One that is down may come back."""
+        with suppress(StoreError):
+            await self.lineages.store.require_supported()
+
     async def close(self) -> None:
         try:
             await self.lineages.close()

@@ -1,6 +1,7 @@
 """The protocol that the SQLite and Redis record stores follow, and the pruning policy that they share."""
 
 import time
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from mcp_codemode.store.records import RunSummary
@@ -14,6 +15,15 @@ SUMMARIES_PER_PAGE = 500
 
 _OVERHEAD_BYTES = 400
 """An estimate of what each append stores besides its chunk."""
+
+
+@dataclass(frozen=True)
+class StoreHealth:
+    """What `doctor` reports about the store."""
+
+    ok: bool
+    detail: str
+    warnings: list[str] = field(default_factory=list)
 
 
 class RecordStore(Protocol):

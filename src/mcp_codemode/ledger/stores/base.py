@@ -8,7 +8,7 @@ import msgspec
 
 from mcp_codemode.common.models import ServerIdentity
 from mcp_codemode.ledger.claims import StoredEntry
-from mcp_codemode.store.base import request_key
+from mcp_codemode.store.base import StoreHealth, request_key
 from mcp_codemode.store.records import RunStatus
 
 MIN_HELD_SECONDS = 3600
@@ -87,7 +87,7 @@ CommitStatus = Literal["held", "stop", "taken", "lost"]
 - "held": the update was committed.
 - "stop": the update was committed, and someone has asked the run to stop.
 - "taken": it was refused, because this run no longer holds the lease.
-- "lost": it was refused, because the store no longer has an entry that it had acknowledged.
+- "lost": it was refused, because the store no longer has an entry that it had acknowledged, or may have lost a resume.
 """
 
 
@@ -124,8 +124,14 @@ class LedgerStore(Protocol):
     async def drop_spares(self) -> None:
         """Delete every spare chunk, and keep the claims."""
 
-    async def warnings(self) -> list[str]:
-        """Return warnings about how the store is set up, for `doctor`."""
+    async def check(self) -> None:
+        """Raise `StoreError` if a run's first write could not be claimed now."""
+
+    async def require_supported(self) -> None:
+        """Raise `ConfigError` if this kind or version of store can never work."""
+
+    async def health(self) -> StoreHealth:
+        """Return how the store is set up, for `doctor`. This may raise as `require_supported` does."""
 
     async def close(self) -> None: ...
 

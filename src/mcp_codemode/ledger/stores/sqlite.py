@@ -16,13 +16,14 @@ import psutil
 from mcp_codemode.config.models import Records
 from mcp_codemode.ledger.claims import VERSION, StoredEntry
 from mcp_codemode.ledger.stores.base import CommitStatus, LeaseOwner, LedgerUpdate, Lineage, retention_seconds
-from mcp_codemode.store.base import PRUNE_SECONDS
+from mcp_codemode.store.base import PRUNE_SECONDS, StoreHealth
 from mcp_codemode.store.database import Database
 from mcp_codemode.store.records import decode, encode
 
 # Each run has a block of this many keys in `entries`, starting at `runs.first`. An entry's key is `first` plus its
 # number, so committing a claim appends to one B-tree and updates no index.
 _KEYS_PER_RUN = 2**32
+_PAGE_BYTES = 4096
 
 # The tables are a stored format.
 _SCHEMA = """
@@ -88,6 +89,7 @@ class SqliteLedger:
     """A `LedgerStore` in SQLite. With no path, it is in memory."""
 
     def __init__(self, path: Path | None, records: Records) -> None:
+        self._path = path
         self._database = Database(path, _SCHEMA, VERSION, records.max_mb * 1e6)
         self._kept_seconds = records.kept_seconds
         self._next_pruning = 0.0
@@ -147,8 +149,16 @@ class SqliteLedger:
         await self._database.rows("UPDATE entries SET spare = NULL WHERE spare IS NOT NULL")
         await self._database.scrub()
 
-    async def warnings(self) -> list[str]:
-        return []
+    async def check(self) -> None:
+        await self._database.rows(f"PRAGMA user_version = {VERSION}")  # This writes a page, and changes nothing.
+        self._database.count_written(_PAGE_BYTES, run_has_ended=False)
+
+    async def require_supported(self) -> None:
+        """Any SQLite that Python comes with will do."""
+
+    async def health(self) -> StoreHealth:
+        place = self._path.parent if self._path else "memory"
+        return StoreHealth(True, f"SQLite {sqlite3.sqlite_version}, in {place}")
 
     async def close(self) -> None:
         await self._database.close()
