@@ -22,13 +22,14 @@ BULK_CHANGE = "docs/guides/bulk-change.md"
 LIBRARY = "docs/guides/library.md"
 LONG_JOBS = "docs/guides/long-jobs.md"
 SAVED_SCRIPTS = "docs/guides/saved-scripts.md"
+SCHEDULED_JOBS = "docs/guides/scheduled-jobs.md"
 WRAP_AN_API = "docs/guides/wrap-an-api.md"
 
 WITH_COMMANDS = {page for page in PAGES if texts(page, "console")}
 WITH_STANDARD_ERROR = {BULK_CHANGE, "docs/guides/resume.md"}
 """These transcripts also show prompts and hints, which go to standard error."""
 ON_THE_LIBRARY_API = {"docs/reference/openapi.md", "docs/reference/paging.md"}
-WITH_THEIR_OWN_TEST = {LIBRARY, LONG_JOBS, SAVED_SCRIPTS}
+WITH_THEIR_OWN_TEST = {LIBRARY, LONG_JOBS, SAVED_SCRIPTS, SCHEDULED_JOBS}
 ONLY_DEFINE_OR_IMPORT = {"docs/reference/saved-scripts.md", "docs/reference/stubs.md"}
 PROMPT = "[N]o: "
 
@@ -92,7 +93,7 @@ def follow_guide(page, folder, library_port):
         text = block.text.replace(":8123", f":{library_port}")
         if block.language == "json" and page == WRAP_AN_API:
             (folder / "my.json").write_text(text)
-        elif block.language == "python" and page == SAVED_SCRIPTS:
+        elif block.language == "python" and page in (SAVED_SCRIPTS, SCHEDULED_JOBS):
             name = re.match(r"async def (\w+)", text)[1]
             (folder / "saved").mkdir()
             (folder / f"saved/{name}.py").write_text(text)

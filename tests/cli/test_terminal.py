@@ -70,4 +70,4 @@ def test_every_command_prints_through_the_guard():
         children = getattr(command, "commands", {}).values()
         return [leaf for child in children for leaf in leaves(child)] or [command]
 
-    assert {type(command) for command in leaves(typer.main.get_command(app))} == {_TextOnlyCommand}
+    assert {type(command).invoke for command in leaves(typer.main.get_command(app))} == {_TextOnlyCommand.invoke}

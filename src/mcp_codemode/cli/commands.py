@@ -1,5 +1,6 @@
 """The subcommands and their options. Each imports what it needs, so that `--help` stays quick."""
 
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +19,21 @@ class _TextOnlyCommand(TyperCommand):
     def invoke(self, ctx: Any) -> Any:
         with printing_only_text():
             return super().invoke(ctx)
+
+
+class _RunTextOnlyCommand(_TextOnlyCommand):
+    """Prints the object of `run --json` even for a command line that cannot be parsed."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        as_json = "--json" in args
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            if as_json and not isinstance(error, typer.Exit):  # `--help` raises that one.
+                from mcp_codemode.cli.run_report import JsonReport
+
+                JsonReport().close()
+            raise
 
 
 app = typer.Typer(
@@ -85,30 +101,59 @@ def serve(
         serve_stdio(str(config or ""), EarlyResponder({}))
 
 
-@subcommand()
+@subcommand(cls=_RunTextOnlyCommand)
 def run(
-    file: Annotated[str | None, typer.Argument(help="A script, or - for standard input.")] = None,
+    file: Annotated[
+        str | None, typer.Argument(help="A script's file, saved.NAME for a saved script, or - for standard input.")
+    ] = None,
     code: Annotated[str | None, typer.Option("-c", help="The script itself.")] = None,
+    pairs: Annotated[
+        list[str] | None, typer.Option("--arg", metavar="KEY=VALUE", help="An argument of a saved script. Repeat it.")
+    ] = None,
     resume: Annotated[
         str, typer.Option(help="An earlier run, whose completed calls are not repeated. Needs no script.")
     ] = "",
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Start a new run, even if the same code was cut off before.")
+    ] = False,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", file_okay=False, resolve_path=True, help="The folder for files that it attaches."),
     ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="With --out: replace files of the same name.")] = False,
+    lock: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Exit 1 at once if another run holds this lock.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Send its reads, and only list its writes.")] = False,
     config: ConfigPath = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print one JSON object: ok, run_id, value, output and files.")
+    ] = False,
 ) -> None:
     """Run one script to its end, printing its output as it comes. Exits 1 if it failed."""
-    from mcp_codemode.cli.run import read_script, run_script
+    from mcp_codemode.cli.run_report import reporting
 
-    has_both = file is not None and code is not None
-    has_neither = file is None and code is None
-    if has_both or (has_neither and not resume):
-        raise typer.BadParameter("give one of FILE, - or -c CODE, or only --resume ID.")
-    if file is not None:
-        code = read_script(file)
-    raise typer.Exit(run_script(config, code or "", resume, out, dry_run=dry_run))
+    with reporting(as_json=as_json) as report, ExitStack() as locks:
+        has_both = file is not None and code is not None
+        has_neither = file is None and code is None
+        if has_both or (has_neither and not resume):
+            raise typer.BadParameter("give one of FILE, saved.NAME, - or -c CODE, or only --resume ID.")
+        if fresh and resume:
+            raise typer.BadParameter("--fresh starts a new run, so it does not go with --resume.")
+        if overwrite and out is None:
+            raise typer.BadParameter("--overwrite needs --out.")
+        if lock == "":
+            raise typer.BadParameter("--lock needs a name.")
+        if lock:
+            from mcp_codemode.cli.run_lock import holding_lock
+
+            locks.enter_context(holding_lock(lock))
+        from mcp_codemode.cli.run import RunCommand
+        from mcp_codemode.cli.run_source import read_source
+
+        source = read_source(file, code or "", pairs or [])
+        command = RunCommand(source, report, config, resume, out, overwrite=overwrite, dry_run=dry_run, fresh=fresh)
+        raise typer.Exit(command.run())
 
 
 @subcommand()

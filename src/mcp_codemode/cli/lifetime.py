@@ -1,13 +1,13 @@
 """Starts a command's gateway, and makes sure that a signal stops it in good order."""
 
 import asyncio
-import signal
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from pathlib import Path
 
 import anyio
 
+from mcp_codemode.cli.signals import on_signal
 from mcp_codemode.config import load_config
 from mcp_codemode.config.models import Config, Files
 from mcp_codemode.gateway import GatewayRuntime
@@ -15,26 +15,25 @@ from mcp_codemode.server.control.handler import ControlHandler
 
 CONNECT_SECONDS = 60
 """How long a command waits for a server to start. The first `npx` or `uvx` has a download to make."""
-_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
-def open_runtime(config: Path | None, output: Path | None = None) -> GatewayRuntime:
-    """Build a gateway for a command. `output` takes the place of the config's `files.output`."""
-    return GatewayRuntime(_load_for_command(config, output))
+def open_runtime(config: Path | None, files: Files | None = None) -> GatewayRuntime:
+    """Build a gateway for a command. `files` takes the place of the config's `files`."""
+    return GatewayRuntime(_load_for_command(config, files))
 
 
-def open_reloadable_runtime(config: Path | None, output: Path | None = None) -> GatewayRuntime:
+def open_reloadable_runtime(config: Path | None, files: Files | None = None) -> GatewayRuntime:
     """Build a gateway that runs scripts, and that `reload` and the console can reach."""
-    runtime = open_runtime(config, output)
-    control = ControlHandler(runtime, partial(_load_for_command, runtime.config.path, output))
+    runtime = open_runtime(config, files)
+    control = ControlHandler(runtime, partial(_load_for_command, runtime.config.path, files))
     runtime.add_background_task(control.serve)
     return runtime
 
 
-def _load_for_command(path: Path | None, output: Path | None) -> Config:
+def _load_for_command(path: Path | None, files: Files | None) -> Config:
     config = load_config(path)
     settings = config.codemode
-    files = Files(output=output) if output else settings.files
+    files = files or settings.files
     settings = settings.model_copy(update={"limits": settings.limits.for_commands(), "files": files})
     return config.model_copy(update={"codemode": settings})
 
@@ -74,18 +73,13 @@ def run_until_signalled(work: Coroutine[None, None, int | None], *, signalled: i
     """
 
     async def main() -> int:
-        loop = asyncio.get_running_loop()
         task = asyncio.create_task(work)
 
-        def cancel() -> None:
+        def cancel(_: int) -> None:
             if not task.cancelling():
                 task.cancel()
 
-        for number in _SIGNALS:
-            try:
-                loop.add_signal_handler(number, cancel)
-            except NotImplementedError:  # Windows
-                signal.signal(number, lambda *_: loop.call_soon_threadsafe(cancel))
+        on_signal(cancel)
         await asyncio.wait([task])
         if task.cancelled():
             return signalled

@@ -13,6 +13,8 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from mcp_codemode.calls.approvals.store import ApprovalStore, store_path
+from mcp_codemode.cli.json_output import standard_json
+from mcp_codemode.common import jsonio
 from mcp_codemode.common.budgets import count
 from mcp_codemode.common.errors import CodemodeError, ConfigError, StoreError
 from mcp_codemode.common.models import Json
@@ -43,6 +45,11 @@ class _RunRow:
     @property
     def status_text(self) -> str:
         return f"{self.status} (dry run)" if self.dry_run else self.status
+
+    @property
+    def caller_text(self) -> str:
+        """The caller on one line. An issuer chooses the name of a caller who has signed in."""
+        return without_controls(json.dumps(self.caller, ensure_ascii=False)[1:-1])
 
 
 def settings_if_any(config: Path | None) -> Settings:
@@ -97,12 +104,14 @@ async def _list_runs(history: History, limit: int, *, as_json: bool) -> None:
     if not rows:
         print("No runs are recorded.")
         return
-    table = Table("Run", "Time", "Status", "Calls", "Context saved", "Script", box=None, pad_edge=False)
+    table = Table("Run", "Time", "Caller", "Status", "Calls", "Context saved", "Script", box=None, pad_edge=False)
     for row in rows:
         month_to_minute = row.time[5:16].replace("T", " ")
         title = without_controls(row.title)[:40]
-        table.add_row(row.id, month_to_minute, row.status_text, str(row.calls), decimal(row.saved_bytes), title)
-    Console(markup=False, emoji=False, color_system=None, width=120).print(table)
+        saved = decimal(row.saved_bytes)
+        table.add_row(row.id, month_to_minute, row.caller_text, row.status_text, str(row.calls), saved, title)
+    # The table takes only the width that it needs. This one leaves room for the longest name that OIDC allows.
+    Console(markup=False, emoji=False, color_system=None, width=400).print(table)
 
 
 async def _show_run(history: History, run_id: str, *, as_json: bool) -> None:
@@ -111,10 +120,10 @@ async def _show_run(history: History, run_id: str, *, as_json: bool) -> None:
         raise UnknownRun(run_id)
     row = _row(past.summary, await history.status(past.summary))
     if as_json:
-        print(json.dumps(_run_json(run_id, row, past), indent=2))
+        print(standard_json(_run_json(run_id, row, past), indent=2))
         return
 
-    print(f"Run {run_id}, {row.time}, by {row.caller}: {row.status_text}")
+    print(f"Run {run_id}, {row.time}, by {row.caller_text}: {row.status_text}")
     print(f"Results of {decimal(row.result_bytes)} became a reply of {decimal(row.reply_bytes)}.")
     if past.partial:
         print("Part of its record may be lost, so the list of calls may be partial.")
@@ -162,7 +171,7 @@ def _run_json(run_id: str, row: _RunRow, past: PastRun) -> Json:
     record = past.record
     try:
         calls = [_call_json(call) for call in record.calls]
-        value = json.loads(record.value_json or "null")
+        value = jsonio.loads(record.value_json or "null")
     except ValueError as error:
         raise CodemodeError(f"The record of run {run_id} is damaged: {error}.") from None
     return asdict(row) | {

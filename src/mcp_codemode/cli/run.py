@@ -1,100 +1,142 @@
 """The `run` command."""
 
 import asyncio
+import signal
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from codemode_sandbox import MAX_SCRIPT_BYTES
 from mcp_codemode.calls.approvals.question import Answer, Question
 from mcp_codemode.calls.approvals.wording import question_text
-from mcp_codemode.cli.lifetime import open_reloadable_runtime, run_until_signalled
-from mcp_codemode.common.errors import ConfigError, Refusal
+from mcp_codemode.cli.lifetime import open_reloadable_runtime
+from mcp_codemode.cli.run_report import SIGNALLED_BEFORE_RUN, RunReport
+from mcp_codemode.cli.run_source import CommandScript
+from mcp_codemode.cli.signals import exit_code_for, on_signal
+from mcp_codemode.common.errors import Refusal
 from mcp_codemode.common.shell import shell_line
-from mcp_codemode.common.terminal import unguarded
-from mcp_codemode.config import encoding
+from mcp_codemode.config.models import Files
+from mcp_codemode.gateway import GatewayRuntime
 from mcp_codemode.runs.reply import Reply
+from mcp_codemode.runs.state import CUT_OFF
 from mcp_codemode.runs.subscribers import ClientCallbacks
 from mcp_codemode.scripts.attachments import folders
+from mcp_codemode.store.records import Attachment
+
+REPLY_SECONDS = 3
+"""After a signal, how long a request that has no run in this process may take to give its reply."""
 
 _TYPED_APPROVALS: dict[bytes, Answer] = {b"y": "once", b"yes": "once", b"a": "run", b"always": "run"}
 
 
-def read_script(file: str) -> str:
-    """Read a script from a file, or from standard input if the file is `-`."""
-    is_stdin = file == "-"
-    try:
-        with open(0 if is_stdin else file, "rb", closefd=not is_stdin) as source:
-            data = source.read(MAX_SCRIPT_BYTES * 4)  # Enough to be refused as too large, in any encoding.
-        return encoding.decode(data).text
-    except OSError as error:
-        raise ConfigError(f"Cannot read the script {file}: {error.strerror}.") from None
-    except encoding.TextDecodeError as error:
-        raise ConfigError(f"The script {file}, at line {error.line}, {error}.") from None
+@dataclass(frozen=True)
+class RunCommand:
+    """One `mcp-codemode run`, with its options."""
 
+    source: CommandScript
+    report: RunReport
+    config: Path | None
+    resume: str
+    out: Path | None
+    overwrite: bool
+    dry_run: bool
+    fresh: bool
 
-def run_script(config: Path | None, code: str, resume: str, out: Path | None, *, dry_run: bool) -> int:
-    output = _ScriptOutput()
+    def run(self) -> int:
+        """Run the script, print the report, and return the exit code."""
+        return asyncio.run(self._main())
 
-    async def work() -> int:
-        async with open_reloadable_runtime(config, out) as runtime:
-            await runtime.history.require_supported()
-            tell = partial(print, file=sys.stderr, flush=True)
-            client = ClientCallbacks(printed=output.write, tell=tell, origin="run_command")
-            if sys.stdin and sys.stdin.isatty():
-                client.ask = _TerminalApprover().ask
-            reply = await runtime.runs.execute(
-                runtime.caller(), client, code, "", resume, dry_run=dry_run, to_the_end=True
-            )
-            if out:
-                _copy_files(reply, out)
-            output.finish(reply, runtime.limits.output_chars)
-        command = ["mcp-codemode", "run"]
-        if config:
-            command += ["--config", str(config)]
+    async def _main(self) -> int:
+        signalled: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+
+        def note_signal(number: int) -> None:
+            if not signalled.done():
+                signalled.set_result(number)
+
+        on_signal(note_signal)
+        async with open_reloadable_runtime(self.config, self._files()) as runtime:
+            request = asyncio.create_task(self._execute(runtime))
+            endings: list[asyncio.Future[Any]] = [request, signalled]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            if request.done():
+                reply = request.result()
+            else:
+                reply = await _cut_off(runtime, request, signal.Signals(signalled.result()))
+            if self.out:
+                self._copy_files(reply, self.out)
+            # This precedes the gateway's shutdown, which a scheduler may not wait for.
+            self.report.finish(reply, runtime.limits.output_chars)
+            self._print_next_command(reply, is_signalled=signalled.done())
+            if reply.ok:
+                return 0
+            return exit_code_for(signalled.result()) if signalled.done() else 1
+
+    def _files(self) -> Files | None:
+        if self.out is None:
+            return None
+        return folders.OverwrittenFiles(output=self.out) if self.overwrite else Files(output=self.out)
+
+    async def _execute(self, runtime: GatewayRuntime) -> Reply:
+        await runtime.history.require_supported()
+        code = await self.source.code(runtime)
+        tell = partial(print, file=sys.stderr, flush=True)
+        client = ClientCallbacks(printed=self.report.write, tell=tell, origin="run_command")
+        if sys.stdin and sys.stdin.isatty():
+            client.ask = _TerminalApprover().ask
+        return await runtime.runs.execute(
+            runtime.caller(), client, code, "", self.resume, dry_run=self.dry_run, to_the_end=True, fresh=self.fresh
+        )
+
+    def _copy_files(self, reply: Reply, out: Path) -> None:
+        """Copy attached files to `out`. They are elsewhere if this command only waited for another gateway's run."""
+        copies: list[Attachment] = []
+        for file in reply.files:
+            try:
+                if Path(file.path).parent == out:
+                    copies.append(file)
+                elif self.overwrite:
+                    copies.append(folders.overwrite(out, file.name, folders.read(file), copies))
+                else:
+                    copies.append(folders.place(out, file.name, folders.read(file)))
+            except Refusal as refusal:
+                copies.append(file)
+                reply.error = f"{reply.error}\n{file.name} was not copied to {out}. {refusal}".lstrip()
+        reply.files = copies
+
+    def _print_next_command(self, reply: Reply, *, is_signalled: bool) -> None:
+        command: list[object] = ["mcp-codemode", "run"]
+        if self.config:
+            command += ["--config", self.config]
+        if self.out:
+            command += ["--out", self.out]
+        if self.overwrite:
+            command.append("--overwrite")
+        real_resume = shell_line([*command, "--resume", reply.run_id])
+        dry_resume = shell_line([*command, "--dry-run", "--resume", reply.run_id])
+
         if reply.is_list_outdated:
-            print(f"To preview again: {shell_line([*command, '--dry-run', '--resume', reply.run_id])}", file=sys.stderr)
-        if not reply.ok:
-            return 1
-        if dry_run and any(call.outcome == "held" for call in reply.calls):
-            print(f"To send them: {shell_line([*command, '--resume', reply.run_id])}", file=sys.stderr)
-        return 0
-
-    return run_until_signalled(work())
+            print(f"To preview again: {dry_resume}", file=sys.stderr)
+        elif reply.ok:
+            if self.dry_run and any(call.outcome == "held" for call in reply.calls):
+                print(f"To send them: {real_resume}", file=sys.stderr)
+        elif is_signalled and reply.calls and reply.resumable:
+            print(f"To go on: {dry_resume if self.dry_run else real_resume}", file=sys.stderr)
 
 
-def _copy_files(reply: Reply, out: Path) -> None:
-    """Copy attached files to `out`. They are elsewhere if this command only waited for another gateway's run."""
-    for index, file in enumerate(reply.files):
-        if Path(file.path).parent == out:
-            continue
-        try:
-            reply.files[index] = folders.place(out, file.name, folders.read(file))
-        except Refusal as refusal:
-            print(f"{file.name} was not copied to {out}. {refusal}", file=sys.stderr)
-
-
-class _ScriptOutput:
-    """Prints a script's output as it comes, and then the rest of its reply."""
-
-    def __init__(self) -> None:
-        # A terminal gets control characters escaped. In a file or a pipe the output is data, and stays as it is.
-        raw_stdout = unguarded(sys.stdout)
-        self._stream = sys.stdout if raw_stdout.isatty() else raw_stdout
-        self._is_mid_line = False
-
-    def write(self, text: str) -> None:
-        self._is_mid_line = not text.endswith("\n")
-        with suppress(BrokenPipeError):  # A reader that has gone, as `head` does, must not break the run.
-            print(text, end="", file=self._stream, flush=True)
-
-    def finish(self, reply: Reply, output_chars: int) -> None:
-        if self._is_mid_line:
-            print()
-        stream = self._stream if reply.ok else sys.stdout  # An error is not data, so it is always escaped.
-        print(reply.text(output_chars, with_output=False), file=stream, flush=True)
+async def _cut_off(runtime: GatewayRuntime, request: asyncio.Task[Reply], cause: signal.Signals) -> Reply:
+    """Stop the request's run, and return its reply. Cancelling the request would stop it too, but lose the reply."""
+    await runtime.runs.close()
+    try:
+        async with asyncio.timeout(REPLY_SECONDS):
+            reply = await request
+    except TimeoutError:
+        return Reply("", error=SIGNALLED_BEFORE_RUN)
+    if reply.error == CUT_OFF.message:
+        reply.error = f"The run was cut off by {cause.name}."
+    return reply
 
 
 class _TerminalApprover:

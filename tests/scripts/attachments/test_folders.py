@@ -4,13 +4,16 @@ import gzip
 import io
 import os
 import zipfile
+from pathlib import Path
 
 import openpyxl
 import pytest
 
 from mcp_codemode import load_config
+from mcp_codemode.common.errors import Refusal
 from mcp_codemode.common.secrets import MASK
 from mcp_codemode.scripts.attachments import archives, folders
+from mcp_codemode.store.records import RunSummary
 from tests.lab import cli
 from tests.support import until
 
@@ -29,6 +32,36 @@ attach("a.xlsx"), attach("a.zip"), attach(gzip.compress(TEXT.encode(), mtime=YEA
 
 def names(folder):
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def test_overwriting_replaces_an_earlier_runs_file_but_not_the_runs_own(tmp_path):
+    (tmp_path / "a.csv").write_text("yesterday")
+    (tmp_path / "a.csv").chmod(0o640)
+    mode = (tmp_path / "a.csv").stat().st_mode
+    attached = []
+    for data in (b"first", b"second", b"first"):
+        attached.append(folders.overwrite(tmp_path, "a.csv", data, attached))
+    assert [file.name for file in attached] == ["a.csv", "a-2.csv", "a.csv"]
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a.csv": "first", "a-2.csv": "second"}
+    assert (tmp_path / "a.csv").stat().st_mode == mode
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Links need a privilege on Windows")
+def test_overwriting_follows_no_link(tmp_path):
+    (tmp_path / "mine").write_text("mine")
+    (tmp_path / "a.csv").symlink_to("mine")
+    with pytest.raises(Refusal, match="is a link or a folder"):
+        folders.overwrite(tmp_path, "a.csv", b"new", [])
+    assert (tmp_path / "a.csv").read_text() == "mine"
+
+
+def test_each_caller_who_has_signed_in_gets_a_folder_that_any_system_tells_apart(lab):
+    saver = folders.AttachmentFolders(load_config(lab.config({}, files={"output": "out"})).codemode)
+    subjects = ["ab", "aB", "../" * 85]
+    runs = [RunSummary(version=2, id="r", caller=f"oidc:1a2b3c4d:{name}", digest="", started=0) for name in subjects]
+    paths = [Path(saver.save(run, "a.txt", b"1", []).path) for run in runs]
+    assert len({path.parent.name.lower() for path in paths}) == 3
+    assert {path.parent.parent.name for path in paths} == {"out"}
 
 
 @pytest.mark.parametrize("way", ["expiry", "clear"])

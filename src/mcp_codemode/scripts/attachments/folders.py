@@ -1,6 +1,6 @@
 """Writes, reads and prunes attachments on disk.
 
-No file is overwritten, no link is followed, and no file that a user has changed is deleted.
+Only `run --overwrite` overwrites a file. No link is followed, and no file that a user has changed is deleted.
 """
 
 import bisect
@@ -12,6 +12,7 @@ import os
 import stat
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -21,7 +22,7 @@ import msgspec
 
 from mcp_codemode.common import files
 from mcp_codemode.common.errors import Refusal
-from mcp_codemode.config.models import Settings
+from mcp_codemode.config.models import Files, Settings
 from mcp_codemode.scripts.attachments.archives import have_same_content, is_archive
 from mcp_codemode.store.records import Attachment, RunSummary
 
@@ -43,6 +44,10 @@ _MIME_TYPES = {
 }
 
 
+class OverwrittenFiles(Files):
+    """The settings of `run --out DIR --overwrite`. No config can ask for this."""
+
+
 class _Manifest(msgspec.Struct):
     """Lists the files that the gateway has put in a lineage's folder. Any other file there is the user's."""
 
@@ -57,12 +62,15 @@ class AttachmentFolders:
 
     def __init__(self, settings: Settings) -> None:
         self._output = settings.files.output
+        self._overwrites = isinstance(settings.files, OverwrittenFiles)
         self._kept_seconds = settings.records.kept_seconds
         self._state = files.state_dir() / "files"
         self._pruned_at = time.monotonic()
 
-    def save(self, run: RunSummary, name: str, data: bytes) -> Attachment:
-        """Write a run's file, and return where it went. Raises `Refusal`."""
+    def save(self, run: RunSummary, name: str, data: bytes, attached: Sequence[Attachment]) -> Attachment:
+        """Write a run's file, and return where it went. `attached` has the run's earlier files. Raises `Refusal`."""
+        if self._output and self._overwrites:
+            return overwrite(self._output, name, data, attached)
         if self._output:
             return place(_caller_folder(self._output, run.caller), name, data)
         attachment = place(self._state / run.lineage, name, data)
@@ -103,10 +111,13 @@ class AttachmentFolders:
 
 
 def _caller_folder(output: Path, caller: str) -> Path:
-    """Return the output folder, or a folder inside it for a caller with a named token.
+    """Return the output folder, or a folder inside it for a caller who has a named token or has signed in.
 
     In a shared folder, the number that a file's name gets would tell one caller about another's files.
     """
+    if caller.startswith("oidc:"):
+        # An issuer's subjects may be too long for a folder's name, or differ only by case.
+        return output / f"oidc-{hashlib.sha256(caller.encode(errors='surrogatepass')).hexdigest()[:32]}"
     token_name = caller.partition(":")[2]
     if not token_name:
         return output
@@ -147,6 +158,35 @@ def place(folder: Path, name: str, data: bytes) -> Attachment:
     except OSError as error:
         raise _unwritable(folder, error) from None
     return _attachment(path, data)
+
+
+def overwrite(folder: Path, name: str, data: bytes, attached: Sequence[Attachment]) -> Attachment:
+    """Write a file under `name`, in place of any file of that name. Raises `Refusal`.
+
+    A run does not overwrite its own `attached` files. Its second file of one name gets a number.
+    """
+    own_files = {file.name.casefold(): file for file in attached}
+    for number in itertools.count(1):
+        path = folder / _numbered(name, number)
+        own_file = own_files.get(path.name.casefold())
+        if own_file is None:
+            break
+        if own_file == _attachment(path, data):
+            return own_file
+    try:
+        files.make_private(folder)
+        if not _create(path, data):
+            _replace_regular_file(path, data)
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+    return _attachment(path, data)
+
+
+def _replace_regular_file(path: Path, data: bytes) -> None:
+    mode = path.lstat().st_mode
+    if not stat.S_ISREG(mode):
+        raise Refusal(f"Not attached: {path} is a link or a folder, and only a file is overwritten. Tell the user.")
+    files.write_atomically(path, data, mode=mode & 0o777)
 
 
 def _find_copy(folder: Path, name: str, data: bytes, free_number: int) -> Attachment | None:

@@ -69,7 +69,7 @@ class RunAttachments:
             secrets = self._masker.known()
             if secrets:
                 data = await asyncio.to_thread(_mask_file, data, secrets)
-            attachment = await asyncio.to_thread(self._folders.save, self._run, name, data)
+            attachment = await asyncio.to_thread(self._folders.save, self._run, name, data, self._attached)
             if attachment not in self._attached:
                 self._attached.append(attachment)
         if request.kept_as_text:

@@ -40,7 +40,7 @@ class AnnotationConverter:
                 return _any_of([self.schema(left, depth + 1), self.schema(right, depth + 1)])
             case ast.Subscript(value=generic, slice=inside):
                 arguments = inside.elts if isinstance(inside, ast.Tuple) else [inside]
-                return self._generic(_type_name(generic), arguments, depth)
+                return self._generic(type_name(generic), arguments, depth)
             case ast.Name(id=name) | ast.Attribute(attr=name):
                 return self._named(name, depth)
         return {}
@@ -103,7 +103,7 @@ class AnnotationConverter:
         return schema
 
     def _typed_dict(self, node: ast.ClassDef, depth: int) -> Json:
-        if [_type_name(base) for base in node.bases] != ["TypedDict"]:
+        if [type_name(base) for base in node.bases] != ["TypedDict"]:
             return {}
         if node.name not in self._definitions:
             self._define(node, depth)
@@ -124,7 +124,7 @@ class AnnotationConverter:
 
 def _is_required(annotation: ast.expr, is_total: bool) -> bool:
     if isinstance(annotation, ast.Subscript):
-        qualifier = _type_name(annotation.value)
+        qualifier = type_name(annotation.value)
         if qualifier in ("Required", "NotRequired"):
             return qualifier == "Required"
     return is_total
@@ -135,7 +135,7 @@ def _json_values(nodes: list[ast.expr]) -> list[Any]:
     return [constant.value for constant in map(json_constant, nodes) if constant]
 
 
-def _type_name(node: ast.expr) -> str | None:
+def type_name(node: ast.expr) -> str | None:
     """Return "List" for both `List` and `typing.List`."""
     match node:
         case ast.Name(id=name) | ast.Attribute(attr=name):

@@ -15,7 +15,7 @@ from mcp_codemode.scripts.saved.annotations import AnnotationConverter, Json
 
 TOO_COMPLEX = "it is too large or too deeply nested to be read"
 
-_FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class InvalidSavedScript(Exception):
@@ -51,11 +51,11 @@ def signature_from_tree(name: str, parsed: grammar.ParseResult) -> Signature:
     tree = parsed.tree
     if tree is None or _has_too_many_nodes(tree):
         raise InvalidSavedScript(TOO_COMPLEX)
-    for node in _nodes_outside_functions(tree):
+    for node in nodes_outside_functions(tree):
         if isinstance(node, ast.Await | ast.AsyncFor | ast.AsyncWith):
             raise InvalidSavedScript(f"this line awaits outside any function. Move it into {name}", node.lineno)
 
-    functions = [node for node in tree.body if isinstance(node, _FunctionNode) and node.name == name]
+    functions = [node for node in tree.body if isinstance(node, FunctionNode) and node.name == name]
     if not functions:
         raise InvalidSavedScript(f"it defines no function {name}. Write `async def {name}(...):` at its top level")
     function = functions[-1]
@@ -67,14 +67,14 @@ def _has_too_many_nodes(tree: ast.Module) -> bool:
     return any(itertools.islice(ast.walk(tree), MAX_NODES, None))
 
 
-def _nodes_outside_functions(tree: ast.Module) -> Iterator[ast.AST]:
+def nodes_outside_functions(tree: ast.Module) -> Iterator[ast.AST]:
     nodes: list[ast.AST] = [tree]
     for node in nodes:  # The list grows as it is read.
         yield node
-        nodes += (child for child in ast.iter_child_nodes(node) if not isinstance(child, _FunctionNode | ast.Lambda))
+        nodes += (child for child in ast.iter_child_nodes(node) if not isinstance(child, FunctionNode | ast.Lambda))
 
 
-def _input_schema(function: _FunctionNode, tree: ast.Module) -> Json:
+def _input_schema(function: FunctionNode, tree: ast.Module) -> Json:
     parameters = function.args
     if parameters.posonlyargs or parameters.vararg:
         raise InvalidSavedScript("a tool is called by keyword, so it cannot have *args or a /", function.lineno)
@@ -99,7 +99,7 @@ def _input_schema(function: _FunctionNode, tree: ast.Module) -> Json:
     return converter.with_definitions(schema)
 
 
-def _output_schema(function: _FunctionNode, tree: ast.Module) -> Json | None:
+def _output_schema(function: FunctionNode, tree: ast.Module) -> Json | None:
     converter = AnnotationConverter(tree)
     schema = converter.schema(function.returns)
     if not schema:
