@@ -47,7 +47,7 @@ async def test_the_team_config_serves_its_callers(monkeypatch, tmp_path):
     }
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
-    with http_gateway(EXAMPLES / "configs/team.json") as process:
+    with http_gateway(EXAMPLES / "configs/callers.json") as process:
         async with http_client(process.url, "reports-token-2") as client:
             assert "refund_order" not in await execute(client, "dir(tools.shop)")
             await client.list_tools()

@@ -4,16 +4,17 @@ import asyncio
 import copy
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import anyio
 
 from codemode_sandbox import Sandbox
 from mcp_codemode.calls.approvals.question import Answer, PendingCall, Question
 from mcp_codemode.calls.approvals.service import ApprovalService
+from mcp_codemode.calls.approvals.team_service import TeamApprovalService
+from mcp_codemode.calls.approvals.team_store import TeamApprovalStore
 from mcp_codemode.calls.audit import AuditLog
 from mcp_codemode.calls.pattern_warnings import unmatched_patterns
-from mcp_codemode.calls.policy import PolicyRules
 from mcp_codemode.calls.route import CallRouter
 from mcp_codemode.catalog import description
 from mcp_codemode.catalog.description import ToolDefinition
@@ -22,23 +23,30 @@ from mcp_codemode.catalog.search import SearchIndex
 from mcp_codemode.catalog.shapes.learned_shapes import LearnedShapes
 from mcp_codemode.catalog.tools import Catalog
 from mcp_codemode.common import files
+from mcp_codemode.common.callers import LOCAL, Identity
 from mcp_codemode.common.errors import CodemodeError, ConfigError
+from mcp_codemode.common.secrets import Masker
 from mcp_codemode.config.change_detector import ConfigChangeDetector
 from mcp_codemode.config.http_token import read_token, token_path
 from mcp_codemode.config.identity import config_identities, server_identities
-from mcp_codemode.config.models import Config, Limits, Policy
+from mcp_codemode.config.models import Config, Limits
 from mcp_codemode.config.restart_settings import keep_restart_settings
-from mcp_codemode.runs.callers import CONFIGURED_PREFIX, LOCAL, CallerState, RunLimiter
+from mcp_codemode.runs.caller_registry import CallerRegistry
+from mcp_codemode.runs.callers import CallerState
 from mcp_codemode.runs.history import History
 from mcp_codemode.runs.result import RunResult
 from mcp_codemode.runs.services import Services
-from mcp_codemode.runs.session_names import SessionNames
-from mcp_codemode.runs.sessions import Sessions
 from mcp_codemode.runs.subscribers import ClientCallbacks
 from mcp_codemode.runs.supervisor import Supervisor
 from mcp_codemode.scripts.attachments.folders import AttachmentFolders
 from mcp_codemode.scripts.saved.folder import SavedFolder
-from mcp_codemode.upstreams.group import ReloadResult, UpstreamGroup
+from mcp_codemode.store.team import open_team_store
+from mcp_codemode.store.team.base import TeamStore
+from mcp_codemode.upstreams.gateway_group import GatewayUpstreams, ReloadResult
+from mcp_codemode.upstreams.group import UpstreamGroup
+
+if TYPE_CHECKING:
+    from mcp_codemode.runs.team import Team
 
 logger = logging.getLogger(__name__)
 
@@ -46,10 +54,8 @@ LISTING_SECONDS = 4
 """How long the tool's definition waits, once, for servers that have no cached listing."""
 SETTLE_SECONDS = 0.1
 """Changes to the catalog that come this close together are handled as one."""
-LOCAL_RUNS = 32
-"""How many runs the local caller may have in progress. `http.maxRuns` limits the other callers."""
-LOCAL_QUEUE = 1000
-"""How many more may wait. `http.maxQueued` limits the other callers."""
+
+_LOCAL_USER = Identity(LOCAL)
 
 
 class GatewayRuntime:
@@ -67,7 +73,7 @@ class GatewayRuntime:
             files.cache_dir(), memory_mb=settings.limits.memory_mb, packages=settings.sandbox.packages
         )
         self.saved = SavedFolder(config, self.sandbox)
-        self.upstreams = UpstreamGroup(config, self.saved.offered)
+        self.upstreams = GatewayUpstreams(config, self.saved.offered)
         self.catalog = LiveCatalog(self.upstreams)
         self.masker = self.upstreams.masker
         self._token_path = token_path()
@@ -77,15 +83,30 @@ class GatewayRuntime:
         self.closing = asyncio.Event()
         """Once set, no further run starts."""
         self.approvals = ApprovalService(str(config.path or config_identities(config)[0]), settings.store)
-        self._router = CallRouter(self.upstreams, self.masker)
+        team_store = None
+        self.team_approvals: TeamApprovalService | None = None
+        if config.is_for_http and settings.http.public_url:
+            team_store = open_team_store(settings)
+            questions = TeamApprovalStore(team_store)
+            self.team_approvals = TeamApprovalService(questions, settings.http, config_identities(config))
+        self._router = CallRouter()
         self._services = self._services_for(config)
         self.runs = Supervisor(self._services, self.closing)
-        self._callers: dict[str, CallerState] = {}
         self._server_identities = self._server_identities_for(config)
-        self._listing_deadline: float | None = None
+        self.callers = CallerRegistry(config, self._services, self.catalog, self._server_identities, self.closing)
         self._background_work: list[Callable[[], Coroutine[None, None, None]]] = []
         self._stop_requested = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+        if config.is_for_http:
+            self.add_background_task(self.callers.forget_those_who_left)
+        self.team = self._open_team(team_store) if team_store else None
+
+    def _open_team(self, store: TeamStore) -> "Team":
+        from mcp_codemode.runs.team import Team  # Only a team needs the `cryptography` package loaded.
+
+        team = Team(store, self.config.codemode, self.callers, self.runs)
+        self.add_background_task(team.follow_replicas)
+        return team
 
     def _services_for(self, config: Config) -> Services:
         settings = config.codemode
@@ -93,15 +114,15 @@ class GatewayRuntime:
             limits=settings.limits,
             retention=settings.records,
             configs=config_identities(config),
-            catalog=self.catalog,
+            upstreams=self.upstreams,
             router=self._router,
             sandbox=self.sandbox,
             history=self.history,
             audit=AuditLog(settings.audit_log) if settings.audit_log else None,
-            masker=self.masker,
             index=self.index,
             folders=AttachmentFolders(settings),
             approvals=self.approvals,
+            team_approvals=self.team_approvals,
             saved=self.saved,
         )
 
@@ -112,6 +133,10 @@ class GatewayRuntime:
     @property
     def limits(self) -> Limits:
         return self.config.codemode.limits
+
+    @property
+    def config_identities(self) -> list[str]:
+        return self._services.configs
 
     def add_background_task(self, work: Callable[[], Coroutine[None, None, None]]) -> None:
         """Add a task that runs from the gateway's start until its stop. Call this before `start`."""
@@ -133,10 +158,10 @@ class GatewayRuntime:
         self.runs.adopt(self._services)
         self.saved.read(config)
         self._server_identities.update(self._server_identities_for(config))
+        self.callers.adopt(config, self._services)
+        if self.team_approvals:
+            self.team_approvals.adopt(settings.http, self._services.configs)
         result = self.upstreams.reload(config, self.saved.offered)
-        self._router.follow_reload()
-        for caller in self._callers.values():
-            caller.policy.adopt(settings.policy, self._own_policy(caller.name))
         return result, postponed
 
     def start(self) -> None:
@@ -162,19 +187,23 @@ class GatewayRuntime:
 
     async def _main(self) -> None:
         try:
-            with self.masker.masking_logs():
+            with self.masker.masking_logs(self._callers_maskers):
                 async with self.sandbox, anyio.create_task_group() as tasks:
                     for work in (self.upstreams.run, self.index.run, self._watch_catalog, *self._background_work):
                         tasks.start_soon(work)
                     tasks.start_soon(asyncio.to_thread, self._services.folders.prune)
                     await self._stop_requested.wait()
                     await self.runs.close()  # Runs end first, while their writes in flight can still be answered.
-                    for caller in self._callers.values():
-                        caller.sessions.close()
+                    self.callers.close()
                     tasks.cancel_scope.cancel()
         finally:
             await self._router.close()
             await self.history.close()
+            if self.team:
+                await self.team.store.close()
+
+    def _callers_maskers(self) -> list[Masker]:
+        return [group.masker for group in list(self.upstreams.caller_groups.values())]  # Any thread may log.
 
     async def _watch_catalog(self) -> None:
         """Keep the search index up to date. Once no server is connecting, warn of patterns that match no tool."""
@@ -192,9 +221,10 @@ class GatewayRuntime:
     def pattern_warnings(self) -> list[str]:
         return list(unmatched_patterns(self.config, self.catalog.current))
 
-    async def changed_since(self, version: int) -> None:
-        """Wait until the upstreams have changed from this version, and have had a moment to settle."""
-        await self.upstreams.until(lambda: self.upstreams.version != version)
+    async def changed_since(self, version: int, upstreams: UpstreamGroup | None = None) -> None:
+        """Wait until the gateway's upstreams, or a caller's, have changed from this version, and have settled."""
+        group = upstreams or self.upstreams
+        await group.until(lambda: group.version != version)
         await anyio.sleep(SETTLE_SECONDS)
 
     def mask_http_token(self) -> None:
@@ -206,63 +236,40 @@ class GatewayRuntime:
         if token is not None and token not in self.masker.known():
             self.masker.add(frozenset([token]))
 
-    def caller(self, name: str = LOCAL) -> CallerState:
-        """Return a caller's state, which is made on first use."""
-        if name not in self._callers:
-            self._callers[name] = self._new_caller(name)
-        return self._callers[name]
-
-    def _new_caller(self, name: str) -> CallerState:
-        settings = self.config.codemode
-        http = settings.http
-        if name == LOCAL:
-            limiter = RunLimiter(LOCAL_RUNS, LOCAL_QUEUE, max_background=http.max_runs, closing=self.closing)
-        else:
-            limiter = RunLimiter(http.max_runs, http.max_queued, max_background=http.max_runs, closing=self.closing)
-        return CallerState(
-            name,
-            PolicyRules(settings.policy, self._own_policy(name)),
-            limiter,
-            Sessions(self.sandbox, SessionNames(self.history.records, name, self._services.configs)),
-            LearnedShapes(self.history.records, name, self._server_identities),
-        )
-
-    def _own_policy(self, caller_name: str) -> Policy | None:
-        """Return the policy that a configured caller has besides the gateway's."""
-        if not caller_name.startswith(CONFIGURED_PREFIX):
-            return None
-        settings = self.config.codemode.http.callers.get(caller_name.removeprefix(CONFIGURED_PREFIX))
-        if settings is None:  # A reload has revoked the caller's token, but its runs may still be going.
-            return Policy(deny=("*",))
-        return settings.policy
+    def caller(self) -> CallerState:
+        """Return the state of the user who runs the gateway."""
+        return self.callers.get(_LOCAL_USER)
 
     async def visible_catalog(self, caller: CallerState) -> Catalog:
         """Return the catalog as a caller may see it, after a short wait for servers that have no listing yet."""
-        if self._listing_deadline is None:
-            self._listing_deadline = anyio.current_time() + LISTING_SECONDS
-        await self.upstreams.listed(self._listing_deadline - anyio.current_time())
-        return caller.policy.view(self.catalog.current)
+        now = anyio.current_time()
+        if caller.listing_deadline is None:
+            caller.listing_deadline = now + LISTING_SECONDS
+        allowed = [server.name for server in caller.policy.view(caller.catalog.current).servers]
+        await caller.upstreams.listed(allowed, caller.listing_deadline - now)
+        return caller.policy.view(caller.catalog.current)
 
     async def tool_definition(self, caller: CallerState) -> ToolDefinition:
         catalog = await self.visible_catalog(caller)
-        text = await self._describe(catalog, caller.shapes)
+        text = caller.masker.text(await self._describe(catalog, caller.shapes))
         return ToolDefinition(description.NAME, text, copy.deepcopy(description.INPUT_SCHEMA))
 
     async def next_description(self) -> str:
         """Return the tool description that the local caller would get from a gateway that started now."""
         catalog = self.caller().policy.view(self.catalog.current)
-        return await self._describe(catalog, LearnedShapes(self.history.records, LOCAL, self._server_identities))
+        shapes = LearnedShapes(self.history.records, LOCAL, self._server_identities)
+        return self.masker.text(await self._describe(catalog, shapes))
 
     async def _describe(self, catalog: Catalog, shapes: LearnedShapes) -> str:
+        """The text must still be masked, since a shape may have been learned before one of its names was a secret."""
         await shapes.load()
-        text = description.describe(
+        return description.describe(
             catalog,
             shapes.at_start,
             self.config.codemode.description_chars,
             background=self.limits.has_background,
             most_used=shapes.usage.most_used(catalog),
         )
-        return self.masker.text(text)  # A shape may have been learned before one of its names was a secret.
 
 
 class Gateway:

@@ -32,13 +32,14 @@ def build():
     models = schema["$defs"]
     del models["StartupInputs"]
     server = models["McpServer"]["properties"]
-    del server["transport"], server["inherited"]
+    del server["transport"], server["inherited"], server["callerDir"], server["privateHome"]
     server |= {"type": dict(_TEXT), "envFile": dict(_TEXT)}
     server["args"]["items"] = server["env"]["additionalProperties"] = _SCALAR
     models["McpServer"]["anyOf"] = [{"required": [key]} for key in ("command", *SYNONYMS["url"])]
     del models["OAuth"]["additionalProperties"]
     for name in ("McpServer", "OpenApiServer"):
         del models[name]["additionalProperties"], models[name]["properties"]["problem"]
+        del models[name]["properties"]["callerSecrets"]
         models[name]["properties"]["disabled"] = {"type": "boolean", "default": False}
         models[name]["properties"]["headers"]["additionalProperties"] = _SCALAR
     for name, model in models.items():

@@ -2,12 +2,14 @@
 
 import asyncio
 import base64
+import hashlib
 import json
 import socket
 import sys
 
 import pytest
 
+from mcp_codemode.upstreams.login_storage import token_folder
 from tests.lab import body, cli
 from tests.support import free_port, until
 from tests.upstreams.mcp.servers.web import Web
@@ -117,3 +119,9 @@ async def test_an_api_logs_in_with_its_specs_authorization_code_flow(tmp_path, i
     [asked] = web.authorizations
     assert (asked["scope"], "resource" in asked) == ("read", False)
     assert [grant["grant_type"] for grant in web.grants] == ["authorization_code", "refresh_token"]
+
+
+def test_the_token_folders_are_those_of_earlier_releases():
+    url = "https://crm.invalid/mcp"
+    assert token_folder(url, None).name == hashlib.sha256(url.encode()).hexdigest()[:32]
+    assert token_folder(url, "app").name == hashlib.sha256(f"{url}\0app".encode()).hexdigest()[:32]

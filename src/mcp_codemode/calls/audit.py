@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mcp_codemode.calls.events import CallEnded, Event
 from mcp_codemode.common import files, jsonio
+from mcp_codemode.common.callers import CONFIGURED_PREFIX, Identity
 from mcp_codemode.common.errors import ConfigError
 from mcp_codemode.common.terminal import without_controls
 
@@ -32,21 +33,26 @@ class AuditLog:
                 f"codemode.auditLog: cannot write {path} ({error.strerror}). Choose another path."
             ) from None
 
-    def on_event(self, caller: str, run_id: str, event: Event) -> None:
+    def on_event(self, caller: Identity, run_id: str, event: Event) -> None:
         if not isinstance(event, CallEnded):
             return
         call = event.call
         line = {
             "version": VERSION,
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            "caller": caller.removeprefix("http:"),
+            "caller": caller.name.removeprefix(CONFIGURED_PREFIX),
             "run_id": run_id,
             "tool": call.tool,
             "decision": call.decision,
             "outcome": call.outcome,
             "duration_ms": round((call.seconds or 0) * 1000, 1),
             "arguments_sha256": hashlib.sha256(call.arguments_json).hexdigest(),
+            "approved_by": call.approved_by.removeprefix(CONFIGURED_PREFIX) or None,
         }
+        if caller.display_name:
+            line["caller_name"] = caller.display_name
+        if call.approved_by_name:
+            line["approved_by_name"] = call.approved_by_name
         try:
             self._append_line(without_controls(jsonio.dumps(line).decode()))
             self._is_failing = False

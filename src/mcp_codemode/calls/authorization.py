@@ -6,7 +6,7 @@ from mcp_codemode.calls.approvals.question import PendingCall, Topic
 from mcp_codemode.calls.approvals.run_approvals import ApprovalRequest, Approved, Denied, Waived
 from mcp_codemode.calls.call import ToolCall
 from mcp_codemode.calls.context import RunContext
-from mcp_codemode.calls.policy import ApprovalMode, Verdict
+from mcp_codemode.calls.policy import ApprovalMode, Verdict, is_stricter
 from mcp_codemode.catalog.run_catalog import RunCatalog
 from mcp_codemode.catalog.tools import CatalogTool
 from mcp_codemode.common import jsonio
@@ -40,7 +40,8 @@ def recheck_policy(context: RunContext, tool: CatalogTool, first_verdict: Verdic
     verdict = context.policy.verdict(current)
     if verdict == "deny":
         raise CallError(_DENIED, "denied")
-    if first_verdict == "allow" and verdict != "allow":
+    has_lesser_approval = first_verdict == "allow" or verdict == "second person"
+    if has_lesser_approval and is_stricter(verdict, first_verdict):
         raise CallError(_NEEDS_APPROVAL_NOW, "denied")
 
 
@@ -56,10 +57,11 @@ async def approve(call: ToolCall) -> None:
     request = ApprovalRequest(
         PendingCall(call.tool.key, arguments),
         context.policy.approvals,
-        is_required=call.verdict == "ask",
+        is_required=call.verdict != "confirm",
         server=context.catalog.acquire(call.tool.server).identity,
         listed_as=call.listed.number if call.listed else None,
         are_more_coming=partial(_are_more_calls_coming, context),
+        needs_second_person=call.verdict == "second person",
     )
     _apply(await context.approvals.approve_call(request), call)
 
@@ -67,14 +69,17 @@ async def approve(call: ToolCall) -> None:
 async def approve_once(call: ToolCall, topic: Topic, mode: ApprovalMode) -> None:
     """Wait for an approval that no earlier answer can give. Raises `CallError` if it is refused."""
     call.approval = "awaited"
-    request = ApprovalRequest(PendingCall(call.tool.key, call.request.kwargs), mode, is_required=True)
+    pending = PendingCall(call.tool.key, call.request.kwargs)
+    request = ApprovalRequest(pending, mode, is_required=True, needs_second_person=call.verdict == "second person")
     _apply(await call.context.approvals.approve_once(request, topic), call)
 
 
 def _apply(result: Approved | Waived | Denied, call: ToolCall) -> None:
     match result:
-        case Approved():
+        case Approved(by):
             call.approval = "given"
+            call.record.approved_by = by.name
+            call.record.approved_by_name = by.display_name
         case Waived():
             call.approval = "not asked"
         case Denied(reason):

@@ -14,6 +14,7 @@ from mcp_codemode.catalog.arguments.validation import ValidationQueue
 from mcp_codemode.catalog.run_catalog import RunCatalog
 from mcp_codemode.catalog.tools import CatalogTool
 from mcp_codemode.common.models import Result, UpstreamCall, UserChannel
+from mcp_codemode.common.secrets import Masker
 from mcp_codemode.ledger.call import LedgerCall
 from mcp_codemode.ledger.claims import CallKey
 from mcp_codemode.ledger.run_ledger import RunLedger
@@ -24,6 +25,7 @@ class RunContext:
     """Everything that the call route needs of a run. The route knows nothing else about runs."""
 
     catalog: RunCatalog
+    masker: Masker
     policy: PolicyRules
     log: CallLog
     ledger: RunLedger
@@ -41,6 +43,8 @@ class RunContext:
     """Whether these calls only repeat the script's reads, to check a resume. Their earlier approval then holds."""
     on_held_write: Callable[[LedgerCall], Awaitable[object]] | None = None
     """Called with each write before a dry run holds it."""
+    offered_links: set[str] = field(default_factory=set)
+    """The links to the Accounts page that the user has been asked to open."""
     pacing: RunPacing = field(default_factory=RunPacing)
     throttle: Throttle = field(default_factory=Throttle)
     validation: ValidationQueue = field(default_factory=ValidationQueue)

@@ -5,15 +5,14 @@ from mcp_codemode.common import jsonio
 from mcp_codemode.common.budgets import TOOL_ERROR_CHARS
 from mcp_codemode.common.errors import BadArguments, CallError
 from mcp_codemode.common.models import Prompt, Result
-from mcp_codemode.common.secrets import Masker
 from mcp_codemode.store.records import CallRecord
 
 RECORDED_ERROR_CHARS = 500
 
 
-def finish_with_result(call: ToolCall, result: Result, masker: Masker) -> None:
+def finish_with_result(call: ToolCall, result: Result) -> None:
     context = call.context
-    record = record_of(call, masker)
+    record = record_of(call)
     record.decision = call.decision()
     context.log.end(record, "ok", result)
     if not call.is_open:  # It is one of the gateway's own actions.
@@ -23,9 +22,10 @@ def finish_with_result(call: ToolCall, result: Result, masker: Masker) -> None:
         context.learn_shape(call.tool, result)
 
 
-def finish_with_error(call: ToolCall, error: CallError, masker: Masker) -> CallError:
+def finish_with_error(call: ToolCall, error: CallError) -> CallError:
     """Return the error as the script may see it, with secrets masked."""
     context = call.context
+    masker = context.masker
     # The message may quote the script's arguments, whole or in part.
     message = masker.excerpts(masker.shortened(str(error), TOOL_ERROR_CHARS))
     body = error.body
@@ -34,7 +34,7 @@ def finish_with_error(call: ToolCall, error: CallError, masker: Masker) -> CallE
         body = masker.value(body)
         headers = masker.value(headers)
 
-    record = record_of(call, masker)
+    record = record_of(call)
     record.decision = call.decision(error)
     is_upstreams_answer = call.is_sent or call.is_replayed
     if error.outcome == "failed" and is_upstreams_answer:
@@ -51,10 +51,10 @@ def finish_with_error(call: ToolCall, error: CallError, masker: Masker) -> CallE
     return masked
 
 
-def record_of(call: ToolCall, masker: Masker) -> CallRecord:
+def record_of(call: ToolCall) -> CallRecord:
     """The call's record. A call that has none yet is recorded now, with its arguments as the script wrote them."""
     if not call.has_record:
-        arguments_json = masker.json(jsonio.dumps(call.request.kwargs, sort_keys=True))
+        arguments_json = call.context.masker.json(jsonio.dumps(call.request.kwargs, sort_keys=True))
         call.record = call.context.log.open(call.name, arguments_json, call.request.line, call.started, writes=False)
         call.has_record = True
     return call.record

@@ -13,7 +13,7 @@ def unmatched_patterns(config: Config, catalog: Catalog) -> Iterator[str]:
     disabled_prefixes = tuple(f"{name}." for name in config.disabled)
     for setting, patterns in _pattern_settings(config.codemode).items():
         for pattern in patterns:
-            glob = bare_glob(pattern) if setting.endswith(".ask") else pattern
+            glob = bare_glob(pattern) if setting.endswith((".ask", ".secondPerson")) else pattern
             if glob == "*" or glob.startswith(disabled_prefixes):
                 continue
             if not matcher((pattern, glob))(_all_names(catalog)):
@@ -35,12 +35,15 @@ def _pattern_settings(settings: Settings) -> dict[str, tuple[str, ...]]:
     for name, caller in settings.http.callers.items():
         if caller.policy:
             policies[f"codemode.http.callers.{name}.policy"] = caller.policy
+    for name, group in settings.http.groups.items():
+        policies[f"codemode.http.groups.{name}.policy"] = group.policy
 
     found = {}
     for path, policy in policies.items():
         found[f"{path}.allow"] = policy.allow
         found[f"{path}.deny"] = policy.deny
         found[f"{path}.ask"] = policy.ask
+        found[f"{path}.secondPerson"] = policy.second_person
         found[f"{path}.trust"] = policy.trust
     found["codemode.direct"] = settings.direct
     return found

@@ -1,6 +1,6 @@
 """Decides which tools a caller may see and call, and which need the user's approval."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, get_args
 
@@ -8,14 +8,14 @@ from codemode_stubgen.names import identifier
 from mcp_codemode.calls.ask_patterns import is_asked
 from mcp_codemode.catalog.globs import matcher
 from mcp_codemode.catalog.tools import Catalog, CatalogServer, CatalogTool
-from mcp_codemode.config.models import Policy
+from mcp_codemode.config.models import Group, Policy
 from mcp_codemode.store.records import CallRecord
 
-Verdict = Literal["allow", "confirm", "ask", "deny"]
+Verdict = Literal["allow", "confirm", "ask", "second person", "deny"]
 """What policy says of a tool, in rising strictness.
 
 "confirm" is for a destructive tool, which may run without approval in some places where nobody can be asked. "ask" is
-for a tool in `policy.ask`, which never does.
+for a tool in `policy.ask`, which never does. "second person" is for a tool in `policy.secondPerson`.
 """
 
 ApprovalMode = Literal["host", "default", "auto", "page"]
@@ -30,18 +30,16 @@ _MODES: tuple[ApprovalMode, ...] = get_args(ApprovalMode)
 
 
 class PolicyRules:
-    """The gateway's policy together with one caller's own. The stricter wins, so a caller's can only narrow."""
+    """The gateway's policy together with one caller's own. The strictest wins, so a caller's can only narrow."""
 
-    def __init__(self, gateway: Policy, caller: Policy | None = None) -> None:
-        self.adopt(gateway, caller)
+    def __init__(self, gateway: Policy, *callers: Policy) -> None:
+        self.adopt(gateway, *callers)
 
-    def adopt(self, gateway: Policy, caller: Policy | None) -> None:
+    def adopt(self, gateway: Policy, *callers: Policy) -> None:
         """Use these policies from now on, in live runs too."""
-        self._policies = [gateway]
-        if caller:
-            self._policies.append(_without_default_for_destructive(caller))
+        self._policies = [gateway, *map(_without_default_for_destructive, callers)]
         self.read_only = any(policy.read_only for policy in self._policies)
-        self.approvals = _approval_mode(gateway, caller)
+        self.approvals = _approval_mode(gateway, callers)
 
         # The last answers of `view` and `verdict`. A loop asks about one catalog and one tool again and again.
         self._last_catalog = Catalog()
@@ -102,6 +100,16 @@ class PolicyRules:
         return not any(_denies_whole_server(policy, whole) for policy in self._policies)
 
 
+def policies_of_groups(groups: Sequence[Group]) -> list[Policy]:
+    """Return the policies of a member of these groups. Their `allow` lists unite, and all their other rules add up."""
+    allowed = tuple(pattern for group in groups for pattern in group.policy.allow)
+    return [group.policy.model_copy(update={"allow": allowed}) for group in groups]
+
+
+def is_stricter(verdict: Verdict, than: Verdict) -> bool:
+    return _VERDICTS.index(verdict) > _VERDICTS.index(than)
+
+
 def _without_default_for_destructive(caller: Policy) -> Policy:
     """A caller's policy that says nothing of destructive tools leaves them to the gateway's."""
     if "destructive" in caller.model_fields_set:
@@ -109,12 +117,13 @@ def _without_default_for_destructive(caller: Policy) -> Policy:
     return caller.model_copy(update={"destructive": "run"})
 
 
-def _approval_mode(gateway: Policy, caller: Policy | None) -> ApprovalMode:
+def _approval_mode(gateway: Policy, callers: Iterable[Policy]) -> ApprovalMode:
     mode: ApprovalMode = "default"
     if "approvals" in gateway.model_fields_set:
         mode = gateway.approvals
-    if caller and "approvals" in caller.model_fields_set:
-        return max(mode, caller.approvals, key=_MODES.index)
+    for caller in callers:
+        if "approvals" in caller.model_fields_set:
+            mode = max(mode, caller.approvals, key=_MODES.index)
     return mode
 
 
@@ -124,6 +133,8 @@ def _verdict(policy: Policy, tool: CatalogTool) -> Verdict:
         names = tool.spellings
     if _denies(policy, names, read_only=tool.read_only, destructive=tool.destructive):
         return "deny"
+    if is_asked(policy.second_person, tool):
+        return "second person"
     if is_asked(policy.ask, tool):
         return "ask"
     if tool.destructive and policy.destructive == "ask" and not matcher(policy.trust)(names):

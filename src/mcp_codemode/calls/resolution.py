@@ -3,8 +3,9 @@
 from mcp_codemode.calls.call import CallRequest, ToolCall
 from mcp_codemode.calls.context import RunContext
 from mcp_codemode.catalog.tools import CatalogServer, CatalogTool
-from mcp_codemode.common.errors import CallError
+from mcp_codemode.common.errors import AccountRequired, CallError
 from mcp_codemode.common.models import Tool
+from mcp_codemode.upstreams.handle import UpstreamHandle
 
 CONNECT_SECONDS = 30
 """How long a call waits for a server that has not connected yet."""
@@ -27,10 +28,20 @@ async def resolve_tool(context: RunContext, request: CallRequest) -> CatalogTool
 
     tool = None
     if server:
-        tool = server.find(request.name) or await catalog.find_announced(server, request.name)
+        tool = server.find(request.name) or await _find_unlisted(context, server, request.name)
     if tool is None:
         raise CallError(catalog.visible.unknown(request.server, request.name).text)
     return tool
+
+
+def take_connection(call: ToolCall) -> UpstreamHandle:
+    """Return the server's handle, which the run keeps. Raises `CallError` if its caller has yet to log in there."""
+    catalog = call.context.catalog
+    name = call.tool.server
+    supervisor = catalog.upstreams.supervisors.get(name)
+    if supervisor and supervisor.awaits_first_login:
+        raise AccountRequired(f"Not sent: {name} is not connected: {supervisor.status.cause}")
+    return catalog.acquire(name)
 
 
 async def check_server_identity(call: ToolCall) -> None:
@@ -56,12 +67,26 @@ async def _wait_for_listing(context: RunContext, server: CatalogServer) -> Catal
     handle = context.catalog.upstreams.find(server.name)
     if handle and handle.server.call_seconds:
         seconds = handle.server.call_seconds
-    await context.catalog.fill([server.name], _within_run(context, seconds))
+    await context.catalog.upstreams.connected([server.name], _within_run(context, seconds))
+    await context.catalog.fill([server.name], seconds=0)
 
     server = context.catalog.whole.server(server.name) or server
     if server.listing is None:
-        raise CallError(f"Not sent: {server.state_text}")
+        error_class = AccountRequired if server.status.state == "needs login" else CallError
+        raise error_class(f"Not sent: {server.state_text}")
     return server
+
+
+async def _find_unlisted(context: RunContext, server: CatalogServer, name: str) -> CatalogTool | None:
+    """Look for a tool that the run's catalog lacks. A server that is not connected may list it once it is."""
+    catalog = context.catalog
+    if server.status.state == "idle" and catalog.visible.server(server.name):
+        await catalog.upstreams.connected([server.name], _within_run(context, CONNECT_SECONDS))
+    tool = await catalog.find_announced(server, name)
+    status, _ = catalog.upstreams.state(server.name)
+    if tool is None and status.state == "needs login" and catalog.visible.server(server.name):
+        raise AccountRequired(f"Not sent: {server.name} has no such tool while it is not connected: {status.cause}")
+    return tool
 
 
 def _within_run(context: RunContext, seconds: float) -> float:

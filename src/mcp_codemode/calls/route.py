@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
+from mcp_codemode.calls.accounts import with_account_link
 from mcp_codemode.calls.approvals.question import Topic
 from mcp_codemode.calls.authorization import approve, approve_once, check_policy, recheck_policy
 from mcp_codemode.calls.call import CallRequest, ToolCall
@@ -13,7 +14,7 @@ from mcp_codemode.calls.context import RunContext
 from mcp_codemode.calls.finish import finish_with_error, finish_with_result, record_of
 from mcp_codemode.calls.pacing.server_pacing import ServerPacing
 from mcp_codemode.calls.policy import ApprovalMode
-from mcp_codemode.calls.resolution import check_server_identity, resolve_tool
+from mcp_codemode.calls.resolution import check_server_identity, resolve_tool, take_connection
 from mcp_codemode.calls.send import send
 from mcp_codemode.calls.validation import validate
 from mcp_codemode.catalog.schemas.processes import ValidatorProcesses
@@ -24,7 +25,7 @@ from mcp_codemode.common.secrets import Masker
 from mcp_codemode.ledger.call import LedgerCall
 from mcp_codemode.ledger.run_ledger import RunLedger
 from mcp_codemode.upstreams.base import UpstreamKey
-from mcp_codemode.upstreams.group import UpstreamGroup
+from mcp_codemode.upstreams.handle import UpstreamHandle
 
 logger = logging.getLogger(__name__)
 
@@ -35,22 +36,16 @@ MAX_NAME_CHARS = 300
 class CallRouter:
     """The one way from a run to the upstreams. All of a gateway's runs share it."""
 
-    def __init__(self, upstreams: UpstreamGroup, masker: Masker) -> None:
-        self._upstreams = upstreams
-        self._masker = masker
+    def __init__(self) -> None:
         self._pacing: dict[UpstreamKey, ServerPacing] = {}
         self._validators = ValidatorProcesses()
-        self.follow_reload()
 
     async def close(self) -> None:
         await self._validators.close()
 
-    def follow_reload(self) -> None:
-        """Give new pacing to each server that is new, or whose `maxConcurrency` has changed."""
-        for key, handle in self._upstreams.handles.items():
-            concurrency = handle.server.max_concurrency
-            if key not in self._pacing or self._pacing[key].slots.count != concurrency:
-                self._pacing[key] = ServerPacing(key.server, concurrency)
+    def forget(self, account: str) -> None:
+        """Drop what has been learned of the rate limits of one account."""
+        self._pacing = {key: pacing for key, pacing in self._pacing.items() if key.account != account}
 
     async def call(
         self, context: RunContext, request: CallRequest, on_result: Callable[[Result], None] | None = None
@@ -59,15 +54,18 @@ class CallRouter:
 
         `on_result` gets the result before the call is recorded, so that the script can work on in the meantime.
         """
-        call = ToolCall(context, request, self._requested_name(request))
+        call = ToolCall(context, request, _requested_name(request, context.masker))
         try:
-            result = await self._route(call)
+            try:
+                result = await self._route(call)
+            except CallError as error:
+                raise await with_account_link(context, request.server, error) from None
             if on_result:
                 on_result(result)
         except (Exception, asyncio.CancelledError) as error:
-            raise self._finish_failed(call, error) from None
+            raise _finish_failed(call, error) from None
         # 9. Finish, here or above: record the call, emit its event, and settle its claim.
-        finish_with_result(call, result, self._masker)
+        finish_with_result(call, result)
         return result
 
     async def _route(self, call: ToolCall) -> Result:
@@ -82,11 +80,11 @@ class CallRouter:
         # 2. Check policy. It comes before validation, whose errors would describe a tool that the caller may not see.
         check_policy(call)
         # Take the server's connection for the rest of the run. A resume may call only the server that it called before.
-        call.handle = context.catalog.acquire(call.tool.server)
+        call.handle = take_connection(call)
         await check_server_identity(call)
 
         # 3. Validate the arguments.
-        await validate(call, self._validators, self._masker)
+        await validate(call, self._validators, context.masker)
 
         # 4. Match a dry run's list. That may replace the arguments, so it comes before the ledger digests them.
         _match_dry_run_list(call)
@@ -96,7 +94,7 @@ class CallRouter:
         if replay:
             replayed = await replay.answer(call.ledger_call, partial(self._repeat_read, context, call.request))
             if replayed:
-                return await self._masker.result(replayed)  # It may have been recorded before a secret was known.
+                return await context.masker.result(replayed)  # It may have been recorded before a secret was known.
 
         # 6. Hold a write in a dry run. After a dry run, refuse a write that it did not list.
         if call.record.writes:
@@ -112,7 +110,7 @@ class CallRouter:
         # 8. Send. A resume checks first that a write overwrites nobody's change, and afterwards that a read is in step.
         if replay and call.record.writes:
             await replay.change_check.check(call.ledger_call)
-        result = await send(call, self._pacing[call.handle.key])
+        result = await send(call, self._pacing_for(call.handle))
         if call.handle.may_have_login:
             ledger.servers.bind(call.tool.server)
         if replay and not call.record.writes:
@@ -126,42 +124,52 @@ class CallRouter:
 
         The call comes with its tool, and takes steps 2, 7 and 9. It has no upstream, and the ledger has no part in it.
         """
-        record_of(call, self._masker)  # The reply lists the call while it waits for approval.
+        record_of(call)  # The reply lists the call while it waits for approval.
         try:
             check_policy(call)
             await approve_once(call, topic, mode)
             check_policy(call)  # There may have been a reload during the wait.
             result = action()
         except (Exception, asyncio.CancelledError) as error:
-            raise self._finish_failed(call, error) from None
-        finish_with_result(call, result, self._masker)
+            raise _finish_failed(call, error) from None
+        finish_with_result(call, result)
 
-    def _requested_name(self, request: CallRequest) -> str:
-        tool = request.name if isinstance(request.name, str) else request.name.name
-        return clip(self._masker.shortened(f"{request.server}.{tool}", MAX_NAME_CHARS), MAX_NAME_CHARS)
-
-    def _finish_failed(self, call: ToolCall, cause: BaseException) -> BaseException:
-        """Finish a call that raised `cause`, and return the exception to raise in its place."""
-        if isinstance(cause, CallError):
-            return finish_with_error(call, cause, self._masker)
-
-        if isinstance(cause, asyncio.CancelledError):
-            if call.is_sent:
-                error = CallError("Cancelled before it answered.", "unknown")
-            else:
-                error = CallError("Not sent: cancelled.")
-            finish_with_error(call, error, self._masker)
-            return cause
-
-        logger.error("The call to %s failed inside the gateway", call.name, exc_info=cause)
-        error = CallError(f"Gateway error: {cause!r}", "unknown" if call.is_sent else "failed")
-        return finish_with_error(call, error, self._masker)
+    def _pacing_for(self, handle: UpstreamHandle) -> ServerPacing:
+        """A server gets new pacing at its first call, and when its `maxConcurrency` has changed."""
+        pacing = self._pacing.get(handle.key)
+        if pacing is None or pacing.slots.count != handle.server.max_concurrency:
+            pacing = ServerPacing(handle.name, handle.server.max_concurrency)
+            self._pacing[handle.key] = pacing
+        return pacing
 
     async def _repeat_read(self, context: RunContext, request: CallRequest) -> Result:
         """Send a replayed read again, to check a resume. It is audited, but is not one of the script's calls."""
         log = context.new_unrecorded_log(0)
         unrecorded = dataclasses.replace(context, log=log, ledger=RunLedger(None), is_resume_check=True)
         return await self.call(unrecorded, request)
+
+
+def _requested_name(request: CallRequest, masker: Masker) -> str:
+    tool = request.name if isinstance(request.name, str) else request.name.name
+    return clip(masker.shortened(f"{request.server}.{tool}", MAX_NAME_CHARS), MAX_NAME_CHARS)
+
+
+def _finish_failed(call: ToolCall, cause: BaseException) -> BaseException:
+    """Finish a call that raised `cause`, and return the exception to raise in its place."""
+    if isinstance(cause, CallError):
+        return finish_with_error(call, cause)
+
+    if isinstance(cause, asyncio.CancelledError):
+        if call.is_sent:
+            error = CallError("Cancelled before it answered.", "unknown")
+        else:
+            error = CallError("Not sent: cancelled.")
+        finish_with_error(call, error)
+        return cause
+
+    logger.error("The call to %s failed inside the gateway", call.name, exc_info=cause)
+    error = CallError(f"Gateway error: {cause!r}", "unknown" if call.is_sent else "failed")
+    return finish_with_error(call, error)
 
 
 def _match_dry_run_list(call: ToolCall) -> None:

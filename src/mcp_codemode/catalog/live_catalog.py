@@ -1,14 +1,15 @@
 """Builds the catalog from what the upstreams list, and builds it again when they change."""
 
 import logging
+from collections.abc import Hashable
 from dataclasses import replace
+from weakref import WeakValueDictionary
 
 from codemode_stubgen import python_names
 from mcp_codemode.catalog.globs import matcher
 from mcp_codemode.catalog.tools import Catalog, CatalogServer, CatalogTool, unmasked_names
 from mcp_codemode.common.models import Listing, Status, Tool
 from mcp_codemode.config.models import McpServer, Server
-from mcp_codemode.upstreams.base import UpstreamKey
 from mcp_codemode.upstreams.group import UpstreamGroup
 
 logger = logging.getLogger(__name__)
@@ -17,10 +18,15 @@ logger = logging.getLogger(__name__)
 class LiveCatalog:
     """Gives the current catalog. A new one reuses the servers that have not changed, with all that they have cached."""
 
-    def __init__(self, upstreams: UpstreamGroup) -> None:
+    def __init__(self, upstreams: UpstreamGroup, share_with: "LiveCatalog | None" = None) -> None:
+        """Catalogs that share build a listing's tools once, and so have one search index and one set of validators."""
         self.upstreams = upstreams
         self._python_names: dict[str, str] = {}
-        self._settings: dict[str, Server] = {}
+        self._all_built: WeakValueDictionary[Hashable, CatalogServer] = WeakValueDictionary()
+        if share_with:
+            self._all_built = share_with._all_built
+        self._built: dict[str, CatalogServer] = {}
+        """The entries of `_all_built` that this catalog keeps alive."""
         self._catalog = Catalog()
         self._built_at_version: int | None = None
         self._named_at_reload: int | None = None
@@ -35,24 +41,26 @@ class LiveCatalog:
         if self._named_at_reload != upstreams.reloads:  # Only a reload adds or removes servers.
             self._named_at_reload = upstreams.reloads
             self._python_names = dict(sorted(python_names(upstreams.names).items()))
+            self._built = {name: built for name, built in self._built.items() if name in self._python_names}
         servers = [self._current_server(name, python_name) for name, python_name in self._python_names.items()]
         self._catalog = Catalog(tuple(servers))
         return self._catalog
 
     def _current_server(self, name: str, python_name: str) -> CatalogServer:
         status, listing = self.upstreams.state(name)
-        settings = self.upstreams.handles[UpstreamKey(name)].server
-        old = self._catalog.server(name)
-        old_settings = self._settings.get(name)
-        self._settings[name] = settings
+        settings = self.upstreams.supervisors[name].handle.server
+        rules = (type(settings), settings.include, settings.exclude, settings.reads, settings.writes)
+        key = (name, python_name, id(listing), rules)  # The entry holds the listing, so its id is not reused.
+        built = self._all_built.get(key)
+        if built is None:
+            built = build_server(name, python_name, settings, status, listing)
+            self._all_built[key] = built
 
-        if old is None or (old.name, old.python_name) != (name, python_name):
-            return build_server(name, python_name, settings, status, listing)
-        if old_settings != settings or old.listing is not listing:
-            return build_server(name, python_name, settings, status, listing)
-        if old.status != status:
-            return replace(old, status=status)
-        return old
+        old = self._catalog.server(name)
+        if old and self._built.get(name) is built and old.name == name and old.status == status:
+            return old
+        self._built[name] = built
+        return built if built.status == status else replace(built, status=status)
 
 
 def build_server(

@@ -26,6 +26,7 @@ class RunCatalog:
         self._live = live
         self._view = view
         self._acquired: dict[str, UpstreamHandle] = {}
+        self._restart_notes: list[str] = []
         self._announced_nothing: set[str] = set()
         """The servers for whose announcement the run has waited in vain. It does not wait for them again."""
         self.renew()
@@ -53,7 +54,7 @@ class RunCatalog:
 
     async def fill(self, servers: Iterable[str], seconds: float) -> None:
         """Wait for these servers' first listings, and take them in."""
-        await self.upstreams.connected(servers, seconds)
+        await self.upstreams.listed(servers, seconds)
         self.whole = self.whole.filled_from(self._live.current)
 
     async def find_announced(self, server: CatalogServer, name: str) -> CatalogTool | None:
@@ -70,8 +71,11 @@ class RunCatalog:
         self.whole = Catalog(tuple(latest if old.name == latest.name else old for old in self.whole.servers))
         return tool
 
-    def notes_on_new_tools(self) -> list[str]:
-        """For the reply: the tools that the servers which the run called have gained, and the run has not seen."""
+    def notes(self) -> list[str]:
+        """For the reply: what has happened to the servers that the run called."""
+        return [*self._restart_notes, *self._notes_on_new_tools()]
+
+    def _notes_on_new_tools(self) -> list[str]:
         notes = []
         for name in self._acquired:
             known = self.whole.server(name)
@@ -92,11 +96,17 @@ class RunCatalog:
         """The connection for the run's calls to a server, from the first until `release_all`. Raises `CallError`."""
         handle = self._acquired.get(server)
         if handle is None:
-            handle = self.upstreams.find(server)
-            if handle is None:
+            supervisor = self.upstreams.supervisors.get(server)
+            if supervisor is None:
                 raise _server_is_gone(server, "was removed from the config")
+            handle = supervisor.acquire()
             self._acquired[server] = handle
-            handle.acquire()
+            idle_seconds = supervisor.owner.stopped_when_idle.pop(server, None)
+            if idle_seconds:
+                self._restart_notes.append(
+                    f"the server {server!r} was stopped after {idle_seconds:g}s idle, and started again for this run: "
+                    "what it held in memory is gone"
+                )
         if handle.withdrawn:
             raise _server_is_gone(server, handle.withdrawn)
         return handle
@@ -131,7 +141,8 @@ class RunCatalog:
         current = self._live.current.server(old.name)
         if current and current.python_name == old.python_name and not handle.is_retired:
             return current
-        return build_server(old.name, old.python_name, handle.server, handle.upstream.status, handle.listing)
+        listing = handle.listing or old.listing  # A caller's handle may have no listing of its own.
+        return build_server(old.name, old.python_name, handle.server, handle.status, listing)
 
 
 def _reassigns_a_name(old: CatalogServer, new: CatalogServer) -> bool:

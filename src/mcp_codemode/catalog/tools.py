@@ -20,6 +20,7 @@ MAX_NAME_CHARS = 200
 MAX_LISTED_NAMES_CHARS = 400
 
 _STATE_TEXTS = {
+    "idle": "starts at its first call",
     "connecting": "is still connecting",
     "ready": "is ready",
     "failed": "is unavailable",

@@ -51,9 +51,11 @@ async def _open_question(run_id: str) -> Question:
         if question.run_id == run_id:
             return question
     others = ", ".join(question.run_id for question in questions)
-    if others:
-        raise CodemodeError(f"Run {run_id!r} is not waiting for an answer. These are: {escaped(others)}.")
-    raise CodemodeError(f"Run {run_id!r} is not waiting for an answer. No question is open in {store_path().parent}.")
+    elsewhere = f"These are: {escaped(others)}." if others else f"No question is open in {store_path().parent}."
+    raise CodemodeError(
+        f"Run {run_id!r} is not waiting for an answer. {elsewhere} "
+        "One that needs a second person is answered only on the team's console."
+    )
 
 
 async def _store_answer(question: Question, answer: Answer) -> None:

@@ -55,7 +55,7 @@ class _DoctorReport:
 
 def doctor(config: Path | None, *, as_json: bool) -> int:
     async def work() -> int:
-        async with open_runtime(config) as runtime:
+        async with open_runtime(config, for_http=True) as runtime:
             report = await _examine(runtime)
         if as_json:
             print(json.dumps(asdict(report) | {"ok": report.ok}, indent=2))

@@ -37,7 +37,11 @@ def check_servers(runtime: GatewayRuntime) -> list[ServerHealth]:
         cause = status.cause
         if not cause and status.state == "connecting":
             cause = "no answer yet"
-        servers.append(ServerHealth(server.name, status.state, len(server.tools), seconds, cause))
+        state = status.state
+        if state == "needs login" and runtime.upstreams.supervisors[server.name].plan.lists_only:
+            state = "idle"
+            cause = "it lists its tools to each caller, once they have connected their account"
+        servers.append(ServerHealth(server.name, state, len(server.tools), seconds, cause))
     return servers
 
 
@@ -50,7 +54,7 @@ async def check_sandbox(runtime: GatewayRuntime) -> SandboxHealth:
 
 
 def is_healthy(servers: list[ServerHealth], sandbox: SandboxHealth) -> bool:
-    return sandbox.ok and all(server.state == "ready" for server in servers)
+    return sandbox.ok and all(server.state in ("ready", "idle") for server in servers)
 
 
 def destructive_tools(runtime: GatewayRuntime) -> list[str]:

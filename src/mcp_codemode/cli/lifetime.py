@@ -17,25 +17,27 @@ CONNECT_SECONDS = 60
 """How long a command waits for a server to start. The first `npx` or `uvx` has a download to make."""
 
 
-def open_runtime(config: Path | None, files: Files | None = None) -> GatewayRuntime:
+def open_runtime(config: Path | None, files: Files | None = None, *, for_http: bool = False) -> GatewayRuntime:
     """Build a gateway for a command. `files` takes the place of the config's `files`."""
-    return GatewayRuntime(_load_for_command(config, files))
+    return GatewayRuntime(_load_for_command(config, files, for_http))
 
 
-def open_reloadable_runtime(config: Path | None, files: Files | None = None) -> GatewayRuntime:
+def open_reloadable_runtime(
+    config: Path | None, files: Files | None = None, *, for_http: bool = False
+) -> GatewayRuntime:
     """Build a gateway that runs scripts, and that `reload` and the console can reach."""
-    runtime = open_runtime(config, files)
-    control = ControlHandler(runtime, partial(_load_for_command, runtime.config.path, files))
+    runtime = open_runtime(config, files, for_http=for_http)
+    control = ControlHandler(runtime, partial(_load_for_command, runtime.config.path, files, for_http))
     runtime.add_background_task(control.serve)
     return runtime
 
 
-def _load_for_command(path: Path | None, files: Files | None) -> Config:
+def _load_for_command(path: Path | None, files: Files | None, for_http: bool) -> Config:
     config = load_config(path)
     settings = config.codemode
     files = files or settings.files
     settings = settings.model_copy(update={"limits": settings.limits.for_commands(), "files": files})
-    return config.model_copy(update={"codemode": settings})
+    return config.model_copy(update={"codemode": settings, "is_for_http": for_http})
 
 
 async def serve_after_store_check(runtime: GatewayRuntime, serve: Callable[[], Awaitable[None]]) -> None:

@@ -1,11 +1,19 @@
 """The `serve` command."""
 
 import asyncio
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mcp_codemode.cli.startup import quick_imports
 from mcp_codemode.common.terminal import printing_only_text
 from mcp_codemode.server.startup_cache.early_responder import EarlyResponder
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+    from mcp_codemode.gateway import GatewayRuntime
+    from mcp_codemode.server.http_access import HttpAccess
 
 HEAD_START_SECONDS = 0.002
 """Long enough for the gateway's tasks to start their processes."""
@@ -15,11 +23,17 @@ def serve_http(config: Path | None, host: str, port: int, *, is_open: bool) -> N
     with quick_imports():
         from mcp_codemode.cli.lifetime import open_reloadable_runtime, run_until_signalled, serve_after_store_check
 
-        runtime = open_reloadable_runtime(config)
+        runtime = open_reloadable_runtime(config, for_http=True)
         from mcp_codemode.server.http import serve
 
-    work = serve_after_store_check(runtime, lambda: serve(runtime, host, port, is_open=is_open))
-    run_until_signalled(work, signalled=0)
+    start = partial(serve, runtime, host, port, is_open=is_open, create_console=_create_console)
+    run_until_signalled(serve_after_store_check(runtime, start), signalled=0)
+
+
+def _create_console(runtime: "GatewayRuntime", access: "HttpAccess") -> "ASGIApp":
+    from mcp_codemode.console.team.app import TeamConsole
+
+    return TeamConsole(runtime, access)
 
 
 def serve_stdio(config_option: str, early_responder: EarlyResponder) -> None:

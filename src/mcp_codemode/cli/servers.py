@@ -22,7 +22,7 @@ from mcp_codemode.config import dialects, find_config, parse_config
 from mcp_codemode.config.documents import ConfigDocument
 from mcp_codemode.config.models import Config
 from mcp_codemode.config.validation import InvalidSetting, Key, as_object, format_key
-from mcp_codemode.upstreams.group import UpstreamGroup
+from mcp_codemode.upstreams.gateway_group import GatewayUpstreams
 
 
 def add(config: Path | None, name: str, *, command: list[str], url: str | None, spec: str | None) -> int:
@@ -151,14 +151,14 @@ async def _try_server(config: Config, name: str) -> int:
         "mcp_servers": {other: server for other, server in config.mcp_servers.items() if other == name},
         "openapi": {other: server for other, server in config.openapi.items() if other == name},
     }
-    upstreams = UpstreamGroup(config.model_copy(update=only_this_server))
+    upstreams = GatewayUpstreams(config.model_copy(update=only_this_server))
     with upstreams.masker.masking_logs():
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(upstreams.run)
             await upstreams.connected([name], CONNECT_SECONDS)
             [server] = LiveCatalog(upstreams).current.servers
             tasks.cancel_scope.cancel()
-    if server.status.state != "ready":
+    if server.status.state not in ("ready", "idle"):
         print(f"The {server.state_text}", file=sys.stderr, flush=True)
         return 0 if server.status.state == "needs login" else 1
 

@@ -17,7 +17,7 @@ from mcp_codemode.gateway import GatewayRuntime
 
 def warm(config: Path | None) -> int:
     async def work() -> int:
-        async with open_runtime(config) as runtime:
+        async with open_runtime(config, for_http=True) as runtime:
             sandbox = await _warm_with_progress_bars(runtime)
             servers = health.check_servers(runtime)
             for server in servers:
@@ -56,7 +56,7 @@ async def _warm_with_progress_bars(runtime: GatewayRuntime) -> health.SandboxHea
 
 
 def _server_line(server: health.ServerHealth) -> str:
-    state = count(server.tools, "tool") if server.state == "ready" else server.state
+    state = count(server.tools, "tool") if server.tools or server.state == "ready" else server.state
     if server.cause:
         return f"{server.name}: {state}: {server.cause}"
     return f"{server.name}: {state}"

@@ -8,6 +8,7 @@ CodemodeError
 ├── Refusal          a script is not run, or its lookup is not answered
 └── CallError        one call failed; the script sees it as `ToolError`
     ├── BadArguments     its arguments do not fit the tool, so it was not sent
+    ├── AccountRequired  the user has yet to log in, or to give a secret
     ├── HeldWrite        a dry run has listed it, and not sent it
     └── NotResumed       a resumed run may not make it
 """
@@ -74,6 +75,10 @@ class CallError(CodemodeError):
 
 class BadArguments(CallError):
     """A call's arguments do not fit its tool, so it was not sent."""
+
+
+class AccountRequired(CallError):
+    """A server needs a login or a secret that only the user can give. The message says how."""
 
 
 class HeldWrite(CallError):

@@ -166,7 +166,8 @@ class UpstreamCall:
     """Set by the upstream just before the request leaves. A cancellation after that is an unknown outcome."""
 
 
-State = Literal["connecting", "ready", "failed", "needs login"]
+State = Literal["idle", "connecting", "ready", "failed", "needs login"]
+"""An "idle" server is not connected, and will be at its next call."""
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from mcp_codemode.config.inheritance import inherited_variables
 from mcp_codemode.config.models import Config, McpServer, OpenApiServer, Settings
 from mcp_codemode.config.servers import parse_mcp_server, parse_openapi_server
 from mcp_codemode.config.settings import parse_settings
+from mcp_codemode.config.team import team_warnings
 from mcp_codemode.config.validation import (
     InvalidSetting,
     as_object,
@@ -263,6 +264,7 @@ class _ConfigBuilder:
         for name, caller in settings.http.callers.items():
             if caller.token not in masked:
                 yield f"codemode.http.callers.{name}: the token {_NOT_MASKED}."
+        yield from team_warnings(settings)
 
     def _startup_inputs(self) -> StartupInputs | None:
         paths: set[str] = set()

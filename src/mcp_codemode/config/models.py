@@ -4,6 +4,7 @@ Field names are part of stored digests, so renaming one voids saved approvals. C
 docs/config.schema.json.
 """
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,6 +20,7 @@ else:
 
 DEFAULT_JOB_SECONDS = 3600
 DEFAULT_CALLBACK_PORT = 3118
+EVERYONE = "*"
 
 
 class Model(BaseModel):
@@ -65,6 +67,17 @@ class Server(Model):
     problem: str | None = None
     """Why this server alone cannot start, such as an unset variable."""
 
+    # Fields with `exclude` stay out of the stored digests, which were defined without them.
+    shared: bool = Field(default=False, exclude=True)
+    lazy: bool = Field(default=False, exclude=True)
+    idle_seconds: float | None = Field(default=None, gt=0, exclude=True)
+    caller_secrets: tuple[str, ...] = Field(default=(), exclude=True)
+    """The names in its `${caller:NAME}` references, which stay in the other fields until a caller fills them in."""
+
+    @property
+    def has_authorization_header(self) -> bool:
+        return any(name.lower() == "authorization" for name in self.headers)
+
 
 class McpServer(Server):
     """An MCP server: a command to start, or a URL."""
@@ -79,6 +92,10 @@ class McpServer(Server):
     url: str | None = None
     transport: Literal["stdio", "http", "sse"] = "stdio"
     """For a URL, the transport to try first."""
+    caller_dir: Path | None = Field(default=None, exclude=True)
+    """The folder that `${callerDir}` stands for, if the entry uses that."""
+    private_home: Path | None = Field(default=None, exclude=True)
+    """For a caller's own process, the folder that takes the place of the home folder."""
 
 
 class BasicAuth(Model):
@@ -140,6 +157,7 @@ class Policy(Model):
     allow: tuple[str, ...] = ("*",)
     deny: tuple[str, ...] = ()
     ask: tuple[str, ...] = ()
+    second_person: tuple[str, ...] = ()
     trust: tuple[str, ...] = ()
     read_only: bool = False
     destructive: Literal["ask", "run", "deny"] = "ask"
@@ -172,20 +190,55 @@ class SandboxSettings(Model):
 
 
 class Caller(Model):
-    """A client of `serve --http`, with its token and its own policy."""
+    """A client of `serve --http` that has a token in the config."""
 
     token: str = Field(min_length=1, repr=False)
     policy: Policy | None = None
+    groups: tuple[str, ...] = ()
+    secrets: dict[str, str] = Field(default={}, repr=False)
+
+
+class Oidc(Model):
+    """The OpenID Connect issuer that people sign in with."""
+
+    issuer: str
+    audience: str | tuple[str, ...] = ()
+    groups_claim: str = "groups"
+    scopes: tuple[str, ...] = ()
+    client_id: str | None = None
+    client_secret: str | None = Field(default=None, repr=False)
+
+
+class Group(Model):
+    """The policy and the roles of a group's members."""
+
+    policy: Policy = Policy()
+    approver: bool = False
+    admin: bool = False
 
 
 class Http(Model):
     """The settings of `serve --http`."""
 
     callers: dict[str, Caller] = {}
+    public_url: str | None = None
+    oidc: Oidc | None = None
+    groups: dict[str, Group] = {}
+    encryption_key: str | None = Field(default=None, repr=False)
+    notify_url: str | None = Field(default=None, repr=False)
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     max_runs: int = Field(default=8, ge=1)
     max_queued: int = Field(default=32, ge=0)
+
+    @property
+    def has_callers(self) -> bool:
+        """Whether clients are told apart, by their own tokens or by signing in."""
+        return bool(self.callers) or self.oidc is not None
+
+    def groups_named(self, names: Collection[str]) -> list[Group]:
+        """Return the groups of a caller who is a member of these. Everyone is a member of "*"."""
+        return [group for name, group in self.groups.items() if name in names or name == EVERYONE]
 
 
 class Settings(Model):
@@ -228,6 +281,13 @@ class Config(Model):
     """A digest of the file's content when it was read, for `ConfigChangeDetector`."""
     inputs: StartupInputs | None = Field(default=None, repr=False, exclude=True)
     """The files and variables that the config was built from. None if a setting came from a command or the keychain."""
+    is_for_http: bool = Field(default=False, exclude=True)
+    """Whether the config was loaded to be served over HTTP. Otherwise `codemode.http` has no effect."""
+
+    @property
+    def serves_callers(self) -> bool:
+        """Whether the servers are used by named callers, and not by the user who runs the gateway."""
+        return self.is_for_http and self.codemode.http.has_callers
 
     @property
     def servers(self) -> dict[str, McpServer | OpenApiServer]:

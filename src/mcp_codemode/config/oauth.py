@@ -17,7 +17,7 @@ _SYNONYMS = {
 KEYS = [*(name for names in _SYNONYMS.values() for name in names), "enabled"]
 """Every key of the block that the gateway understands."""
 _LOOPBACK_URL = re.compile(r"http://(?:localhost|127\.0\.0\.1|\[::1\]):\d{1,5}(?:/[^\s{}#]*)?")
-_SCOPE = re.compile(r"[!#-\[\]-~]+")
+SCOPE = re.compile(r"[!#-\[\]-~]+")
 
 
 def as_written(entry: dict[str, Any]) -> dict[str, Any]:
@@ -77,6 +77,6 @@ def _validate(block: dict[str, Any], key: Key) -> OAuth:
     if settings.redirect_uri and not _LOOPBACK_URL.fullmatch(settings.redirect_uri):
         raise InvalidSetting((*key, "redirectUri"), "must be on this machine, such as http://localhost:3118/callback.")
     scopes = tuple(" ".join(settings.scopes).split())  # One item may hold several scopes.
-    if not all(map(_SCOPE.fullmatch, scopes)):
+    if not all(map(SCOPE.fullmatch, scopes)):
         raise InvalidSetting((*key, "scopes"), "a scope is printable ASCII, without quotes or backslashes.")
     return settings.model_copy(update={"scopes": scopes})

@@ -12,6 +12,9 @@ _RESTART_KEYS = (
     ("search",),
     ("sandbox",),
     ("limits", "memory_mb"),
+    ("http", "public_url"),
+    ("http", "oidc"),
+    ("http", "encryption_key"),
     ("http", "max_runs"),
     ("http", "max_queued"),
 )

@@ -66,7 +66,7 @@ def _is_ordinary_setting(name: str, value: str) -> bool:
 
 def in_server(server: McpServer | OpenApiServer, *, is_draft: bool = False) -> Iterator[str]:
     """Yield the secrets in a server's settings. A draft still has references to secrets that are not fetched."""
-    may_have_references = is_draft or bool(server.problem)
+    may_have_references = is_draft or bool(server.problem or server.caller_secrets)
     for _, secret in _secrets_by_field(server):
         # A reference that is not filled in is no secret, and masking it would garble the message that names it.
         if may_have_references and "${" in secret:

@@ -10,7 +10,7 @@ import re
 import shutil
 from typing import Any
 
-from mcp_codemode.config import dialects, secrets
+from mcp_codemode.config import caller_references, dialects, secrets
 from mcp_codemode.config.models import BasicAuth, ClientCredentials, McpServer, OpenApiServer, Server
 from mcp_codemode.config.oauth import parse_oauth
 from mcp_codemode.config.validation import (
@@ -27,8 +27,9 @@ from mcp_codemode.config.variables import CONTROL_IN_PATH, VariableExpander, exp
 
 logger = logging.getLogger(__name__)
 
-_COMMON_KEYS = [name for name in keys_of(Server) if name != "problem"]
-_OPENAPI_KEYS = [name for name in keys_of(OpenApiServer) if name != "problem"]
+_DERIVED_KEYS = ("problem", "callerSecrets")
+_COMMON_KEYS = [name for name in keys_of(Server) if name not in _DERIVED_KEYS]
+_OPENAPI_KEYS = [name for name in keys_of(OpenApiServer) if name not in _DERIVED_KEYS]
 _ON_OFF_KEYS = ["disabled", "enabled"]
 _CODEX_KEYS = ["env_vars", "env_http_headers", "bearer_token_env_var"]
 MCP_KEYS = [*_COMMON_KEYS, "command", "args", "env", "envFile", "inheritEnv", "cwd", "url", "type", *_CODEX_KEYS]
@@ -48,6 +49,7 @@ _HTTP_URL = re.compile(r"https?://[^/\s]+.*", re.IGNORECASE)
 
 
 def parse_mcp_server(raw: Any, key: Key, expander: VariableExpander) -> McpServer:
+    expander.entry_key = key
     entry = dialects.translate(raw, key)
     warn_of_misspelt_keys(entry, _MCP_SPELLINGS, key)
     if entry.get("envFile"):
@@ -55,12 +57,16 @@ def parse_mcp_server(raw: Any, key: Key, expander: VariableExpander) -> McpServe
     fields = _common_fields(entry, key, expander)
     fields |= _connection_fields(entry, key, expander)
     fields["problem"] = expander.describe_problems()
+    fields["callerSecrets"] = sorted(expander.caller_secrets)
+    fields["callerDir"] = expander.caller_dir
     server = validate(McpServer, fields, key)
+    caller_references.check_server(server, key)
     _declare_secrets(server, server.env, key, expander)
     return server
 
 
 def parse_openapi_server(raw: Any, key: Key, expander: VariableExpander) -> OpenApiServer:
+    expander.entry_key = key
     if not isinstance(raw, dict):
         raise InvalidSetting(key, 'must be an object, such as {"spec": "openapi.json"}.')
     entry = dialects.translate(raw, key)
@@ -75,7 +81,9 @@ def parse_openapi_server(raw: Any, key: Key, expander: VariableExpander) -> Open
     auth = expander.expand_all(as_object(auth_key, entry.get("auth")), auth_key)
     fields["auth"] = {scheme: _parse_credential(value, (*auth_key, scheme)) for scheme, value in auth.items()}
     fields["problem"] = expander.describe_problems()
+    fields["callerSecrets"] = sorted(expander.caller_secrets)
     server = validate(OpenApiServer, fields, key)
+    caller_references.check_server(server, key)
     _declare_secrets(server, {}, key, expander)
     return server
 
@@ -278,7 +286,7 @@ def _parse_credential(value: Any, key: Key) -> str | BasicAuth | ClientCredentia
 
 def _declare_secrets(server: Server, env: dict[str, str], key: Key, expander: VariableExpander) -> None:
     """Record the values of the variables and headers that a server lists under `secrets`."""
-    may_have_references = bool(expander.unfetched or expander.problems)
+    may_have_references = bool(expander.unfetched or expander.problems or expander.caller_secrets)
     for name in server.secrets:
         values = _values_named(name, env, server.headers, expander.looked_up)
         if not values:

@@ -9,6 +9,7 @@ from mcp_codemode.config import secrets
 from mcp_codemode.config.deferred import fetch_secrets
 from mcp_codemode.config.models import Files, SandboxSettings, Search, Settings
 from mcp_codemode.config.secret_sources import SecretSources
+from mcp_codemode.config.team import checked_team_settings, team_secrets
 from mcp_codemode.config.validation import InvalidSetting, as_object, validate
 from mcp_codemode.config.variables import VariableExpander
 
@@ -32,6 +33,9 @@ def parse_settings(raw: Any, expander: VariableExpander) -> Settings:
         expander.detected_secrets.update(secrets.in_url(settings.store))
     for caller in settings.http.callers.values():
         expander.detected_secrets.add(caller.token)
+    for secret in team_secrets(settings.http):
+        expander.declared_secrets.update(secrets.token_forms(secret))
+    settings = settings.model_copy(update={"http": checked_team_settings(settings.http)})
     return _with_absolute_paths(settings, expander)
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mcp_codemode.common.callers import LOCAL, caller_data_folder
 from mcp_codemode.common.errors import ConfigError
-from mcp_codemode.config import documents, secrets
+from mcp_codemode.config import caller_references, documents, secrets
 from mcp_codemode.config.secret_sources import SecretSource
 from mcp_codemode.config.validation import InvalidSetting, Key, as_object, format_key
 
@@ -92,6 +93,8 @@ class VariableExpander:
     """The config file's folder."""
     workspace: Path | None = None
     """The project's root, for a project's host file."""
+    entry_key: Key | None = None
+    """The key of the server's entry. None for the `codemode` block."""
     env_file: dict[str, str] = field(default_factory=dict)
     """The variables of the server's `envFile`."""
     problems: list[InvalidSetting] = field(default_factory=list)
@@ -109,6 +112,10 @@ class VariableExpander:
     unfetched: dict[SecretSource, Key] = field(default_factory=dict)
     """The secrets that were referred to and are not in `fetched`, each with the first key that refers to it."""
     fetched: dict[SecretSource, str] = field(default_factory=dict)
+    caller_secrets: set[str] = field(default_factory=set)
+    """The names in `${caller:NAME}` references."""
+    caller_dir: Path | None = None
+    """The folder that `${callerDir}` was replaced with. It is the local user's, until a caller's takes its place."""
 
     def expand_all(self, value: Any, key: Key) -> Any:
         """Return a copy of a JSON value with every string in it expanded."""
@@ -200,6 +207,15 @@ class VariableExpander:
             advice = "Write the value in its place, or a variable such as ${NAME}."
             self.add_problem(key, f"only the host can fill in ${{{body}}}. {advice}")
             return None
+        if body == "callerDir":
+            caller_references.check_folder_field(key, self._field_at(key))
+            self.caller_dir = caller_data_folder(LOCAL)
+            return str(self.caller_dir)
+        if body.startswith("caller:"):
+            self.caller_secrets.add(caller_references.checked_name(body, key, self._field_at(key)))
+            return None
+        if body.startswith(("file:", "keyring:", "exec:")) and "${caller" in body:
+            raise InvalidSetting(key, "a file's name, a command or a keychain's name cannot depend on the caller.")
         variable = VARIABLE.fullmatch(body)
         if variable:
             return self._variable_value(variable["name"], variable["default"], key)
@@ -212,9 +228,15 @@ class VariableExpander:
         if unknown_kind:
             self.warnings.append(
                 f"{format_key(key)}: ${{{unknown_kind[1]}:…}} is not a kind of variable, so it is passed on as text. "
-                "The kinds are env, file, keyring and exec."
+                "The kinds are env, file, keyring, exec and caller."
             )
         return None
+
+    def _field_at(self, key: Key) -> str | None:
+        """Return the field of the server's entry that a key is in."""
+        if self.entry_key is None or len(key) <= len(self.entry_key):
+            return None
+        return str(key[len(self.entry_key)])
 
     def _variable_value(self, name: str, default: str | None, key: Key) -> str | None:
         value = self.lookup(name)

@@ -8,6 +8,7 @@ import hashlib
 import hmac
 import secrets
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from starlette.datastructures import MutableHeaders
@@ -16,6 +17,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mcp_codemode.console.rendering import templates
+from mcp_codemode.console.state import ConsoleState
 from mcp_codemode.server.http_listener import answer_and_close, connection_of
 
 _HEADERS = {
@@ -62,11 +64,13 @@ class ConsoleAccess:
         host = request.headers.get("host", "").lower()
         if host not in self._hosts:
             return PlainTextResponse(f"The console answers only at 127.0.0.1:{self._port}.", 421)
-        if not _is_same_origin(request, host):
+        if not is_same_origin(request, [f"http://{host}"]):
             return PlainTextResponse("The console takes requests only from its own pages.", 403)
         if request.scope["path"].startswith("/static/") or self.is_signed_in(request):
             return None
-        return self._sign_in(request) or templates.TemplateResponse(request, "signed_out.html", status_code=403)
+        return self._sign_in(request) or templates.TemplateResponse(
+            request, "signed_out.html", {"static": "/static"}, status_code=403
+        )
 
     def _sign_in(self, request: Request) -> Response | None:
         """Use up the request's code, and set the cookie. Return None if it has no valid code."""
@@ -86,18 +90,14 @@ class ConsoleAccess:
 class AccessCheck:
     """An ASGI app that applies `ConsoleAccess` to every request, and adds the security headers to every response."""
 
-    def __init__(self, app: ASGIApp, access: ConsoleAccess) -> None:
+    def __init__(self, app: ASGIApp, access: ConsoleAccess, console: ConsoleState) -> None:
+        self._console = console
         self._app = app
         self._access = access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_protected(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                for name, value in _HEADERS.items():
-                    headers.setdefault(name, value)
-            await send(message)
-
+        send_protected = with_security_headers(send)
+        scope["console"] = self._console
         request = Request(scope)
         response = self._access.intercept(request)
         if response:
@@ -113,11 +113,22 @@ class AccessCheck:
             await self._app(scope, receive, send_protected)
 
 
-def _is_same_origin(request: Request, host: str) -> bool:
+def with_security_headers(send: Send) -> Send:
+    async def send_protected(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            headers = MutableHeaders(scope=message)
+            for name, value in _HEADERS.items():
+                headers.setdefault(name, value)
+        await send(message)
+
+    return send_protected
+
+
+def is_same_origin(request: Request, own_origins: Collection[str]) -> bool:
     origin = request.headers.get("origin")
     if origin is None:
         return request.method in ("GET", "HEAD")  # Browsers send an Origin with everything else.
-    return origin == f"http://{host}"
+    return origin in own_origins
 
 
 def _digest(text: str) -> bytes:

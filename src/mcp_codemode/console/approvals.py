@@ -18,7 +18,6 @@ from mcp_codemode.console.rendering import form_of
 from mcp_codemode.console.state import ConsoleState, console_of
 
 WATCH_SECONDS = 20
-POLL_SECONDS = 0.2
 
 _ANSWERS: dict[str, Answer] = {answer: answer for answer in get_args(Answer)}
 
@@ -28,7 +27,7 @@ async def show_approvals(request: Request) -> Response:
     questions = []
     for question in await console.approvals.open_questions():
         calls_per_tool = Counter(call.tool for call in question.calls)
-        questions.append((question, calls_per_tool))
+        questions.append((question, calls_per_tool, console.answers_for(question)))
     allowances = await console.approvals.allowances()
     return await console.render(request, "approvals.html", questions=questions, allowances=allowances)
 
@@ -66,7 +65,7 @@ async def watch(request: Request) -> Response:
     state = known_state
     waiting = 0
     while state == known_state and time.monotonic() < deadline and not console.is_closing:
-        await asyncio.sleep(POLL_SECONDS)
+        await asyncio.sleep(console.poll_seconds)
         if await request.is_disconnected():
             break
         state, waiting = await _poll(console)

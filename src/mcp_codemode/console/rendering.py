@@ -7,12 +7,15 @@ from typing import Generic, TypeVar
 from urllib.parse import parse_qsl, urlencode
 
 import jinja2
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.templating import Jinja2Templates
 
 from mcp_codemode.console import filters
 
 T = TypeVar("T")
+
+MAX_FORM_BYTES = 64 << 10
 
 _environment = jinja2.Environment(
     loader=jinja2.PackageLoader("mcp_codemode.console"),
@@ -59,4 +62,9 @@ def page_of(items: Sequence[T], request: Request, size: int) -> ListPage[T]:
 
 
 async def form_of(request: Request) -> dict[str, str]:
-    return dict(parse_qsl((await request.body()).decode(errors="replace")))
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_FORM_BYTES:
+            raise HTTPException(413, f"A form can have at most {MAX_FORM_BYTES >> 10} KiB. Nothing was changed.")
+    return dict(parse_qsl(body.decode(errors="replace")))

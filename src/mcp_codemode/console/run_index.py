@@ -1,21 +1,15 @@
-"""Finds the runs that the console shows: in the state folder, and in the shared stores of running gateways."""
+"""Finds the runs that the console shows, and keeps what is slow to work out from their records."""
 
 import asyncio
-import sys
-from collections.abc import Collection
-from contextlib import suppress
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 
-from mcp_codemode.common.errors import DamagedRecord, Refusal, StoreError
-from mcp_codemode.config.models import Settings
+from mcp_codemode.common.errors import DamagedRecord, Refusal
 from mcp_codemode.ledger.lease import LEASE_SECONDS
 from mcp_codemode.ledger.stores.base import LeaseOwner
-from mcp_codemode.runs.history import History, PastRun, UnknownRun
-from mcp_codemode.server.control.client import RunningGateway, Unreachable, running_gateways
+from mcp_codemode.runs.history import History, PastRun
 from mcp_codemode.store.records import RunSummary
-
-ASK_SECONDS = 2
-"""How long a page waits for a new gateway to name its store. A late answer counts from the next page."""
 
 
 @dataclass(frozen=True)
@@ -51,56 +45,31 @@ class IndexedRun:
         return max(0, self.summary.fetched_bytes - self.summary.reply_bytes)
 
 
-class RunIndex:
-    """The runs of all known stores, with a cache of what is slow to work out from their records."""
+@dataclass
+class RunDetails:
+    """What has been worked out from records, by run id.
 
-    def __init__(self, store_url: str | None) -> None:
-        self._histories = {url: History(Settings(store=url)) for url in dict.fromkeys([None, store_url])}
-        self._asked: dict[RunningGateway, asyncio.Task[None]] = {}
-        # By run id. Each value has the number of chunks that the record had, and holds until that changes.
-        self._activities: dict[str, tuple[int, RunActivity]] = {}
-        self._final_statuses: dict[str, tuple[int, str]] = {}
+    Each value has the number of chunks that the record had, and holds until that changes.
+    """
 
+    activities: dict[str, tuple[int, RunActivity]] = field(default_factory=dict)
+    final_statuses: dict[str, tuple[int, str]] = field(default_factory=dict)
+
+
+class RunIndex(ABC):
+    """The runs that one visitor may see. Every page finds its runs here, and nowhere else."""
+
+    def __init__(self, details: RunDetails) -> None:
+        self._activities = details.activities
+        self._final_statuses = details.final_statuses
+
+    @abstractmethod
     async def all_runs(self) -> tuple[list[IndexedRun], list[str]]:
         """Return every run, newest first, and the errors of the stores that could not be read."""
-        runs = []
-        errors = []
-        for history in await self._all_histories():
-            try:
-                runs += [IndexedRun(summary, history) for summary in await history.records.summaries(sys.maxsize)]
-            except StoreError as error:
-                errors.append(str(error))
-        return sorted(runs, key=lambda run: -run.summary.started), errors
 
+    @abstractmethod
     async def load(self, run_id: str) -> tuple[IndexedRun, PastRun]:
-        """Load a run's whole record from whichever store has it. Raises `Refusal`."""
-        refusal: Refusal = UnknownRun(run_id)
-        for history in await self._all_histories():
-            try:
-                past = await history.load(run_id, None)
-            except UnknownRun:
-                continue
-            except Refusal as failure:  # One store that is down must not hide another's runs.
-                refusal = failure
-                continue
-            if not past.pruned:
-                return IndexedRun(past.summary, history), past
-        raise refusal
-
-    async def _all_histories(self) -> list[History]:
-        """Ask each new gateway for its store. A store stays known after its gateway has stopped."""
-        new = [gateway for gateway in running_gateways() if gateway not in self._asked]
-        for gateway in new:
-            self._asked[gateway] = asyncio.create_task(self._add_store_of(gateway))
-        if new:
-            await asyncio.wait([self._asked[gateway] for gateway in new], timeout=ASK_SECONDS)
-        return list(self._histories.values())
-
-    async def _add_store_of(self, gateway: RunningGateway) -> None:
-        with suppress(Unreachable):
-            address = await gateway.store()
-            if address not in self._histories:
-                self._histories[address] = History(Settings(store=address))
+        """Load a run's whole record. Raises `Refusal`."""
 
     async def activity(self, run: IndexedRun) -> RunActivity:
         summary = run.summary
@@ -115,11 +84,13 @@ class RunIndex:
         await asyncio.sleep(0)  # A filter may load every record, and other requests must get their turn.
         return activity
 
-    def known_tools(self) -> list[str]:
-        """The tools of the runs whose activity has been loaded."""
+    def known_tools(self, runs: Iterable[IndexedRun]) -> list[str]:
+        """The tools of those of these runs whose activity has been loaded."""
         tools: set[str] = set()
-        for _, activity in self._activities.values():
-            tools.update(activity.tools)
+        for run in runs:
+            if run.summary.id in self._activities:
+                _, activity = self._activities[run.summary.id]
+                tools.update(activity.tools)
         return sorted(tools)
 
     async def status(self, run: IndexedRun, waiting: Collection[str]) -> str:
@@ -139,12 +110,6 @@ class RunIndex:
             if status != "running":
                 self._final_statuses[summary.id] = (summary.chunks, status)
         return status
-
-    async def close(self) -> None:
-        for asking in self._asked.values():
-            asking.cancel()
-        for history in self._histories.values():
-            await history.close()
 
 
 async def _recent_owner(run: IndexedRun) -> LeaseOwner | None:

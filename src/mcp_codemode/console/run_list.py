@@ -23,7 +23,8 @@ async def show_runs(request: Request) -> Response:
     wrote = bool(request.query_params.get("wrote"))
 
     waiting = await console.waiting_runs()
-    runs, faults = await index.all_runs()
+    all_runs, faults = await index.all_runs()
+    runs = all_runs
     if status:
         wanted = {status, "waiting"} if status == "running" else {status}
         runs = [run for run in runs if await index.status(run, waiting) in wanted]
@@ -34,7 +35,7 @@ async def show_runs(request: Request) -> Response:
     rows = [(run, await index.status(run, waiting), await index.activity(run)) for run in page.items]
     filters = {"tool": tool, "status": status, "wrote": wrote}
     return await console.render(
-        request, "runs.html", rows=rows, page=page, filters=filters, tools=index.known_tools(), faults=faults
+        request, "runs.html", rows=rows, page=page, filters=filters, tools=index.known_tools(all_runs), faults=faults
     )
 
 

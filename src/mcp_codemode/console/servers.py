@@ -10,8 +10,8 @@ from starlette.responses import Response
 
 from mcp_codemode.common.models import Json
 from mcp_codemode.console.rendering import page_of
-from mcp_codemode.console.state import console_of
-from mcp_codemode.server.control.client import RunningGateway, Unreachable, running_gateways
+from mcp_codemode.console.state import ShownGateway, console_of
+from mcp_codemode.server.control.client import Unreachable
 
 PAGE_TOOLS = 100
 REPORT_SECONDS = 10
@@ -22,7 +22,7 @@ REPORT_SECONDS = 10
 class _Report:
     """What one gateway said about its servers, or why it did not."""
 
-    gateway: RunningGateway
+    gateway: ShownGateway
     servers: list[Json]
     fault: str | None = None
 
@@ -32,21 +32,21 @@ class _Search:
     """The state of the page's search form."""
 
     query: str
-    gateways: list[RunningGateway]
-    gateway: RunningGateway | None
+    gateways: list[ShownGateway]
+    gateway: ShownGateway | None
     found: str = ""
     fault: str | None = None
 
 
 async def show_servers(request: Request) -> Response:
-    gateways = sorted(running_gateways(), key=lambda gateway: gateway.started)
+    gateways = sorted(console_of(request).gateways(), key=lambda gateway: gateway.started)
     reports = await asyncio.gather(*map(_report, gateways))
     search = await _search(request, [report.gateway for report in reports if not report.fault])
     return await console_of(request).render(request, "servers.html", reports=reports, search=search)
 
 
 async def show_tools(request: Request) -> Response:
-    gateway = _with_pid(running_gateways(), str(request.path_params["pid"]))
+    gateway = _with_pid(console_of(request).gateways(), str(request.path_params["pid"]))
     if gateway is None:
         raise HTTPException(404, "That gateway has stopped. The Servers page lists the ones that run.")
     servers = {server["name"]: server for server in await gateway.servers()}
@@ -60,7 +60,7 @@ async def show_tools(request: Request) -> Response:
     return await console_of(request).render(request, "tools.html", gateway=gateway, server=server, word=word, page=page)
 
 
-async def _search(request: Request, reachable: list[RunningGateway]) -> _Search:
+async def _search(request: Request, reachable: list[ShownGateway]) -> _Search:
     """Run the request's query, if it has one, as the model would."""
     gateway = _with_pid(reachable, request.query_params.get("gateway", ""))
     if gateway is None and reachable:
@@ -74,14 +74,14 @@ async def _search(request: Request, reachable: list[RunningGateway]) -> _Search:
     return search
 
 
-def _with_pid(gateways: Iterable[RunningGateway], pid: str) -> RunningGateway | None:
+def _with_pid(gateways: Iterable[ShownGateway], pid: str) -> ShownGateway | None:
     for gateway in gateways:
         if str(gateway.pid) == pid:
             return gateway
     return None
 
 
-async def _report(gateway: RunningGateway) -> _Report:
+async def _report(gateway: ShownGateway) -> _Report:
     try:
         async with asyncio.timeout(REPORT_SECONDS):
             return _Report(gateway, await gateway.servers())

@@ -14,7 +14,7 @@ from mcp_codemode.calls.approvals.store import ApprovalStore
 from mcp_codemode.common.errors import ConfigError
 from mcp_codemode.console.access import AccessCheck, ConsoleAccess
 from mcp_codemode.console.app import build_app
-from mcp_codemode.console.run_index import RunIndex
+from mcp_codemode.console.local_runs import LocalRunIndex
 from mcp_codemode.console.state import ConsoleState
 from mcp_codemode.server.http_listener import HttpListener
 
@@ -40,7 +40,7 @@ async def serve_for_user(store: str | None, port: int, *, open_browser: bool) ->
 
 async def serve_for_question(store: str | None) -> None:
     """Open the Approvals page, and serve until its last tab is closed or goes unused."""
-    async with open_console(store, 0) as (access, console):
+    async with open_console(store, 0) as (access, console), ApprovalStore() as approvals:
         failed = _open_in_browser(access.new_address("approvals", OPENED_CODE_SECONDS))
         # Seconds are counted and not read from a clock, so that waking from sleep gives the tab time to call again.
         quiet_seconds = 0
@@ -52,7 +52,7 @@ async def serve_for_question(store: str | None) -> None:
                 quiet_seconds = 0
                 last_seen = console.tab_seen
             if failed.is_set() and console.tab_seen is None:
-                await console.approvals.release_tab()
+                await approvals.release_tab()
                 return
             if time.monotonic() - console.last_used > UNUSED_SECONDS:
                 return
@@ -73,7 +73,7 @@ def _open_in_browser(address: str) -> threading.Event:
 
 @asynccontextmanager
 async def open_console(store: str | None, port: int) -> AsyncIterator[tuple[ConsoleAccess, ConsoleState]]:
-    runs = RunIndex(store)
+    runs = LocalRunIndex(store)
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
@@ -81,7 +81,7 @@ async def open_console(store: str | None, port: int) -> AsyncIterator[tuple[Cons
     access = ConsoleAccess(listener.getsockname()[1])
     async with ApprovalStore() as approvals:
         console = ConsoleState(access.home, runs, approvals)
-        server = HttpListener(AccessCheck(build_app(console), access), listener)
+        server = HttpListener(AccessCheck(build_app(access.home, "/static"), access, console), listener)
         serving = asyncio.create_task(server.serve())
         try:
             yield access, console

@@ -1,4 +1,4 @@
-"""Callers: their names, the state that the gateway keeps for each, and the limit on their runs."""
+"""The state that the gateway keeps for each caller, and the limit on their runs."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,19 +6,14 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from mcp_codemode.calls.policy import PolicyRules
+from mcp_codemode.catalog.live_catalog import LiveCatalog
 from mcp_codemode.catalog.search.discovery import DiscoveryMemory
 from mcp_codemode.catalog.shapes.learned_shapes import LearnedShapes
+from mcp_codemode.common.callers import Identity
 from mcp_codemode.common.errors import Refusal
+from mcp_codemode.common.secrets import Masker
 from mcp_codemode.runs.sessions import Sessions
-
-LOCAL = "local"
-"""The caller on stdio, on the command line and in the library."""
-CONFIGURED_PREFIX = "http:"
-"""A configured caller's name is this prefix and its key in `http.callers`."""
-TOKEN_HOLDER = "loopback:token"
-"""The caller of `serve --http` with no `callers`, who has the token in the state folder."""
-ANONYMOUS = "loopback:open"
-"""The caller of `serve --http --open`. It may be any local program, so it shares nothing with `TOKEN_HOLDER`."""
+from mcp_codemode.upstreams.group import UpstreamGroup
 
 
 class RunLimiter:
@@ -35,6 +30,10 @@ class RunLimiter:
         self._slots = asyncio.Semaphore(max_running)
         self._admitted = 0  # Runs that are in progress or queued.
         self._background_ids: set[str] = set()
+
+    @property
+    def has_runs(self) -> bool:
+        return self._admitted > 0
 
     def check(self) -> None:
         """Raise `Refusal` if a new run could not even queue."""
@@ -87,11 +86,29 @@ class RunLimiter:
 
 @dataclass(eq=False)
 class CallerState:
-    """Everything that belongs to one caller. Callers share none of it."""
+    """Everything that belongs to one caller. Callers share none of it.
 
-    name: str
+    A caller whose tokens name different groups has one of these for each. They differ in `identity` and `policy` alone.
+    """
+
+    identity: Identity
     policy: PolicyRules
+    catalog: LiveCatalog
     limiter: RunLimiter
     sessions: Sessions
     shapes: LearnedShapes
     discovery: DiscoveryMemory = field(default_factory=DiscoveryMemory)
+    listing_deadline: float | None = None
+    """When the wait for servers with no listing ends. It begins at the caller's first need of the catalog."""
+
+    @property
+    def name(self) -> str:
+        return self.identity.name
+
+    @property
+    def upstreams(self) -> UpstreamGroup:
+        return self.catalog.upstreams
+
+    @property
+    def masker(self) -> Masker:
+        return self.catalog.upstreams.masker

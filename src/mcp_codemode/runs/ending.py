@@ -18,7 +18,7 @@ KEPT_MEDIA_BYTES = 4_000_000
 
 def close_context(context: RunContext, reply: Reply) -> list[CallRecord]:
     """Add the catalog's and the ledger's findings to the reply. Return the replayed reads that proved outdated."""
-    reply.notes += context.catalog.notes_on_new_tools()
+    reply.notes += context.catalog.notes()
     context.catalog.release_all()
     reply.notes[:0] = context.ledger.notes(finished=reply.ok and not reply.is_cut_short)
 

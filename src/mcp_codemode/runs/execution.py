@@ -45,7 +45,7 @@ async def _prepare_script(services: Services, run: Run) -> Script:
     if script.repairs:
         run.reply.notes.append(f"repaired: {', '.join(script.repairs)}")
     if script.code != run.plan.code:
-        run.recorder.set_code(services.masker.text(script.code))
+        run.recorder.set_code(run.masker.text(script.code))
     return script
 
 
@@ -78,7 +78,7 @@ class _Execution:
             self._report_loss(session)
         # A secret that the session's earlier scripts spelled may still be in its variables.
         self.context.scripts.extend(session.scripts_with_secrets)
-        if self.services.masker.text(self.script.code) != self.script.code:
+        if self.run.masker.text(self.script.code) != self.script.code:
             session.scripts_with_secrets.add(self.script.code)
 
     def _report_loss(self, session: Session) -> None:
@@ -102,7 +102,7 @@ class _Execution:
         catalog = self.context.catalog
         session_names = self.session.bound_names if self.session else set()
         servers = preflight.servers_called(self.script, catalog.visible, session_names)
-        await services.catalog.upstreams.connected(servers, min(PREFLIGHT_SECONDS, services.limits.run_seconds))
+        await catalog.upstreams.connected(servers, min(PREFLIGHT_SECONDS, services.limits.run_seconds))
         await self.run.caller.shapes.load()
         catalog.renew()
 
@@ -215,7 +215,7 @@ class _Execution:
         if outcome.unrestorable:
             reply.obstacle = session_obstacle(self.run.id, outcome.unrestorable)
         if outcome.value:
-            reply.value_json = self.services.masker.json(outcome.value.encode(errors="replace")).decode()
+            reply.value_json = self.run.masker.json(outcome.value.encode(errors="replace")).decode()
 
         failure = outcome.failure
         if failure is None:
@@ -229,7 +229,7 @@ class _Execution:
         if not failure.frames:
             return "its end"
         number, source = failure.frames[-1]
-        return f"line {number}: {self.services.masker.text(source)[:200]}"
+        return f"line {number}: {self.run.masker.text(source)[:200]}"
 
     def _report_failure(self, failure: Failure, stderr: str, handler: ScriptRequestHandler) -> None:
         run = self.run

@@ -146,7 +146,7 @@ class PreviousRunFinder:
 
     async def _id_in_live_runs(self, caller: CallerState, request: RunRequest) -> PreviousRun | None:
         run = self._live_runs.get(request.resume)
-        if run is None or run.caller is not caller:
+        if run is None or run.caller.name != caller.name:
             return None
         live = _describe_live(run.plan.owner)
         is_same_code = _asks_for_script(request, live.digest)
@@ -199,7 +199,9 @@ class PreviousRunFinder:
 
 
 def _has_same_code(run: Run, caller: CallerState, request: RunRequest) -> bool:
-    return run.caller is caller and run.plan.owner.digest == request.digest and run.plan.dry_run == request.dry_run
+    if run.caller.name != caller.name:
+        return False
+    return run.plan.owner.digest == request.digest and run.plan.dry_run == request.dry_run
 
 
 def _is_writing_for_its_request(run: Run) -> bool:

@@ -94,13 +94,19 @@ def _approval_requests(context: RunContext, listed: DryRunPlan) -> dict[int, App
         if tool is None or not call.has_arguments:
             continue
         verdict = context.policy.verdict(tool)
-        if verdict not in ("ask", "confirm"):
+        if verdict in ("allow", "deny"):
             continue
         with suppress(CallError):  # The server has been removed.
             # The run holds the server from now on, so that no reload can send an approved call elsewhere.
             server = context.catalog.acquire(tool.server).identity
             pending = PendingCall(call.tool, call.arguments)
-            requests[number] = ApprovalRequest(pending, context.policy.approvals, verdict == "ask", server)
+            requests[number] = ApprovalRequest(
+                pending,
+                context.policy.approvals,
+                is_required=verdict != "confirm",
+                server=server,
+                needs_second_person=verdict == "second person",
+            )
     return requests
 
 

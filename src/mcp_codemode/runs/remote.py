@@ -7,11 +7,12 @@ from contextlib import suppress
 
 import anyio
 
-from mcp_codemode.calls.approvals.service import ApprovalService
 from mcp_codemode.common.errors import Refusal, StoreError
 from mcp_codemode.ledger.lineages import POLL_SECONDS
-from mcp_codemode.runs.history import History, PastRun
+from mcp_codemode.ledger.stores.base import LeaseOwner
+from mcp_codemode.runs.history import PastRun
 from mcp_codemode.runs.reply import Reply
+from mcp_codemode.runs.services import Services
 from mcp_codemode.runs.subscribers import ClientCallbacks
 
 OUTPUT_SECONDS = 1
@@ -23,9 +24,9 @@ MAX_REMEMBERED = 1000
 class RemoteRunWatcher:
     """Answers this gateway's requests that wait for other processes' runs."""
 
-    def __init__(self, history: History, questions: ApprovalService, closing: asyncio.Event) -> None:
-        self._questions = questions
-        self._history = history
+    def __init__(self, services: Services, closing: asyncio.Event) -> None:
+        self._services = services
+        self._history = services.history
         self._closing = closing
         self._shown_chars: dict[str, int] = {}  # By run id, least recently shown first.
 
@@ -81,11 +82,17 @@ class RemoteRunWatcher:
         reply = Reply(run_id, past.record.calls, time.time() - past.summary.started, new_output, running=True)
         reply.dry_run = past.reply().dry_run
         if past.lineage and past.lineage.owner.is_asking:
-            reply.how_to_approve = self._questions.how_to_answer(run_id)
-            machine = past.lineage.owner.machine
-            if machine != socket.gethostname():
-                reply.how_to_approve += f" That works only on {machine}, where the run is."
+            reply.how_to_approve = self._how_to_approve(past.lineage.owner)
         return reply
+
+    def _how_to_approve(self, owner: LeaseOwner) -> str:
+        team = self._services.team_approvals_for(owner.caller)
+        if team:
+            return f"Ask the user to answer, or to have an approver answer, at {team.page_url}"
+        advice = self._services.approvals.how_to_answer(owner.run_id)
+        if owner.machine != socket.gethostname():
+            advice += f" That works only on {owner.machine}, where the run is."
+        return advice
 
     def _take_new_output(self, run_id: str, output: str) -> str:
         shown_chars = self._shown_chars.pop(run_id, 0)

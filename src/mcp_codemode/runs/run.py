@@ -65,6 +65,7 @@ class Run:
     def __init__(self, services: Services, caller: CallerState, client: ClientCallbacks, plan: RunPlan) -> None:
         self.id = plan.owner.run_id
         self.caller = caller
+        self.masker = caller.masker
         self.plan = plan
         self.limits = services.limits
         self.state = RunState(is_resume=plan.takeover is not None)
@@ -86,17 +87,24 @@ class Run:
         self._lease_failure = ""
         ask = self.subscribers.ask if client.ask else None
         self._approver = Approver(
-            services.approvals, services.masker, caller.name, ask, client.origin, self._on_question_change
+            services.approvals,
+            services.team_approvals_for(caller.name),
+            self.masker,
+            caller.identity,
+            ask,
+            client.origin,
+            self._on_question_change,
         )
 
         self.recorder = _new_recorder(services, plan, self.clock)
+        self.recorder.set_code(self.masker.text(plan.code))
         listeners: list[EventListener] = [self.recorder.on_event, self.subscribers.on_event]
         self._audit: EventListener | None = None
         if services.audit:
-            self._audit = partial(services.audit.on_event, caller.name, self.id)
+            self._audit = partial(services.audit.on_event, caller.identity, self.id)
             listeners.append(self._audit)
         emit = broadcast(listeners)
-        self.output = Output(services.masker, emit)
+        self.output = Output(self.masker, emit)
         self._call_log = CallLog(emit, self.max_record_bytes, on_send=self.recorder.note_sent)
         self.reply = Reply(self.id, self._call_log.calls)
         if plan.dry_run:
@@ -182,7 +190,7 @@ class Run:
 
     @property
     def waits_for_approvals_page(self) -> bool:
-        return self._approver.waits_on == "page"
+        return self._approver.waits_on in ("page", "second person")
 
     @property
     def first_tick(self) -> int:
@@ -207,7 +215,7 @@ class Run:
         return reply
 
     def advice_after_interruption(self) -> str:
-        is_script_kept = self._services.masker.text(self.plan.code) == self.plan.code
+        is_script_kept = self.masker.text(self.plan.code) == self.plan.code
         return after_interruption(self.id, self.plan.owner.session, is_script_kept=is_script_kept)
 
     def _links(self) -> list[str]:
@@ -246,7 +254,8 @@ class Run:
         progress = self.subscribers.progress if client.progress else None
         elicit = self._elicit if client.elicit else None
         return RunContext(
-            RunCatalog(self._services.catalog, self.caller.policy.view),
+            RunCatalog(self.caller.catalog, self.caller.policy.view),
+            self.masker,
             self.caller.policy,
             self._call_log,
             self._open_ledger(history),
@@ -301,8 +310,7 @@ class Run:
     def _on_question_change(self) -> None:
         self.plan.owner.is_asking = self._approver.waits_on is not None
         if self.waits_for_approvals_page:
-            command = f"mcp-codemode runs {self.id} --approve"
-            self.subscribers.tell(f"Waiting for your approval, on the Approvals page or with `{command}`.")
+            self.subscribers.tell(self._approver.waiting_line(self.id))
         self.changed.notify()
 
     async def _elicit(self, question: Json) -> Json:
@@ -343,7 +351,7 @@ class Run:
         reply.seconds = self.clock.elapsed
         reply.output = self.output.close()
         reply.links = self._links()
-        ending.mask_reply(reply, self._services.masker)
+        ending.mask_reply(reply, self.masker)
 
     async def _finish_record(self, *, unreported: bool) -> None:
         """`unreported` says that the run has written, and that its reply reached nobody."""
@@ -371,7 +379,7 @@ class Run:
 
     def _note_store_faults(self, reply: Reply) -> None:
         ledger_failure = self._lease.lost_reason if self._lease else self._lease_failure
-        ending.note_store_faults(reply, ledger_failure, self.recorder.failure, self._services.masker)
+        ending.note_store_faults(reply, ledger_failure, self.recorder.failure, self.masker)
 
     def _break_reference_cycles(self) -> None:
         """Let the run's results be freed at once, and not whenever the garbage collector next runs."""
@@ -393,9 +401,7 @@ def _new_recorder(services: Services, plan: RunPlan, clock: Clock) -> Recorder:
         configs=services.configs,
         dry_run=owner.dry_run,
     )
-    recorder = Recorder(services.history.records, summary, clock)
-    recorder.set_code(services.masker.text(plan.code))
-    return recorder
+    return Recorder(services.history.records, summary, clock)
 
 
 def _unrecorded_log(audit: EventListener | None, max_bytes: float) -> CallLog:

@@ -3,7 +3,7 @@
 from mcp_codemode.calls.approvals.question import PendingCall
 from mcp_codemode.calls.approvals.run_approvals import ApprovalRequest, Denied
 from mcp_codemode.calls.context import RunContext
-from mcp_codemode.common.errors import Refusal
+from mcp_codemode.common.errors import CallError, Refusal
 from mcp_codemode.ledger.messages import REMAINING_WORK
 from mcp_codemode.runs.run import Run
 
@@ -21,7 +21,10 @@ async def check_servers(run: Run, context: RunContext) -> None:
         if upstreams.find(name) is None:
             _check_not_renamed(run, context, name)
             continue
-        handle = context.catalog.acquire(name)
+        try:
+            handle = context.catalog.acquire(name)
+        except CallError:
+            continue  # The run's first call to it says what is missing.
         if handle.server_identity() is None:
             await upstreams.connected([name], CONNECT_SECONDS)
         identity = handle.server_identity()
@@ -39,7 +42,7 @@ async def check_servers(run: Run, context: RunContext) -> None:
 def _check_not_renamed(run: Run, context: RunContext, old_name: str) -> None:
     """Under another name, a server's completed writes would look new and be sent again."""
     called_servers = context.ledger.servers.bound
-    for handle in context.catalog.upstreams.handles.values():
+    for handle in context.catalog.upstreams.handles:
         identity = handle.server_identity()
         if identity is None or handle.name in called_servers:
             continue

@@ -90,6 +90,14 @@ class Sessions:
             session.background_run_id = run_id
             session.changed.notify()
 
+    @property
+    def has_interpreters(self) -> bool:
+        return any(session.interpreter for session in self._sessions.values())
+
+    @property
+    def has_losses_to_report(self) -> bool:
+        return any(session.loss_reason for session in self._sessions.values())
+
     def close(self) -> None:
         self._names.close()
         for session in self._sessions.values():

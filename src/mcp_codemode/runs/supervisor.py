@@ -23,7 +23,7 @@ from mcp_codemode.runs.request import RunRequest, digest_of
 from mcp_codemode.runs.resolver import RequestResolver
 from mcp_codemode.runs.run import Run, RunWork
 from mcp_codemode.runs.services import Services
-from mcp_codemode.runs.state import CUT_OFF, STOPPED, Delivery, RunPhase
+from mcp_codemode.runs.state import CUT_OFF, STOPPED, Delivery, RunPhase, StopReason
 from mcp_codemode.runs.subscribers import ClientCallbacks
 from mcp_codemode.runs.undelivered import UndeliveredReplies
 from mcp_codemode.runs.waiter import RunWaiter
@@ -39,7 +39,7 @@ class Supervisor:
         self._live_runs: dict[str, Run] = {}
         self._undelivered = UndeliveredReplies(services.history)
         self._resolver = RequestResolver(services, self._live_runs, self._undelivered)
-        self._remote_runs = RemoteRunWatcher(services.history, services.approvals, closing)
+        self._remote_runs = RemoteRunWatcher(services, closing)
 
     def adopt(self, services: Services) -> None:
         """Use the services of a reloaded config for the runs that start from now on."""
@@ -70,7 +70,7 @@ class Supervisor:
         try:
             return await self._answer(caller, client, request, deadline)
         except Refusal as refusal:
-            return Reply(refusal.run_id, error=self._services.masker.excerpts(str(refusal)))
+            return Reply(refusal.run_id, error=caller.masker.excerpts(str(refusal)))
 
     async def _answer(
         self, caller: CallerState, client: ClientCallbacks, request: RunRequest, deadline: float | None
@@ -125,7 +125,9 @@ class Supervisor:
 
     async def list_runs(self, asker: Run, limit: int) -> list[Json]:
         """Return the other runs of the asking run's caller, newest first."""
-        live_summaries = [run.recorder.summary for run in self._live_runs.values() if run.caller is asker.caller]
+        live_summaries = [
+            run.recorder.summary for run in self._live_runs.values() if run.caller.name == asker.caller.name
+        ]
         runs: dict[str, tuple[RunSummary, Status]] = {}
         try:
             # One more than the limit, because the asking run may be among them.
@@ -147,13 +149,20 @@ class Supervisor:
         if asker.plan.dry_run:
             asker.reply.notes.append(f"stop_run({run_id[:40]!r}) was held")
             return f"Run {run_id[:40]} was not stopped, since this is a dry run."
-        if run is None or run.caller is not asker.caller:
+        if run is None or run.caller.name != asker.caller.name:
             return await self._services.history.stop(run_id, asker.caller.name)
         run.stop(STOPPED)
         await asyncio.wait([run.task])
         if run.state.stop_reason is STOPPED:
             return f"Run {run_id} was stopped."
         return f"Run {run_id} had already ended ({run.recorder.summary.status})."
+
+    async def stop_runs_of(self, caller: str, reason: StopReason) -> None:
+        """Stop all of a caller's runs in this gateway, and wait until they have ended."""
+        while runs := [run for run in self._live_runs.values() if run.caller.name == caller]:
+            for run in runs:
+                run.stop(reason)
+            await asyncio.wait([run.task for run in runs])
 
     async def close(self, grace_seconds: float = 0) -> None:
         """Stop the background runs, give the others some time to end, then stop those too. All can be resumed."""

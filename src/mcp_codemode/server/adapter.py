@@ -55,7 +55,7 @@ class McpAdapter:
             on_list_resources=attachments.list_resources,
             on_list_resource_templates=attachments.list_resource_templates,
             on_read_resource=self._read_resource,
-            on_subscriptions_listen=self.list_changes.listen_handler,
+            on_subscriptions_listen=self._listen,
         )
         self.is_traced = "opentelemetry.sdk" in sys.modules
         if not self.is_traced:
@@ -75,7 +75,7 @@ class McpAdapter:
         return limits.approval_seconds + limits.run_seconds + _RETRY_MARGIN_SECONDS
 
     def instructions(self, caller: CallerState) -> str:
-        return description.instructions(caller.policy.view(self._runtime.catalog.current))
+        return description.instructions(caller.policy.view(caller.catalog.current))
 
     async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
         caller = self._identify(context)
@@ -88,6 +88,11 @@ class McpAdapter:
         prompts = await self._prompts(caller)
         self.list_changes.note_served(context, caller, "prompts", prompts)
         return types.ListPromptsResult(prompts=prompts)
+
+    async def _listen(
+        self, context: Context, params: types.SubscriptionsListenRequestParams
+    ) -> types.SubscriptionsListenResult:
+        return await self.list_changes.listen_handler_for(self._identify(context))(context, params)
 
     async def _current_list(self, caller: CallerState, kind: ListKind) -> object:
         if kind == "tools":

@@ -1,6 +1,7 @@
 """Serves any number of hosts over streamable HTTP. Stopping lets the runs in progress finish first."""
 
 import asyncio
+import logging
 import socket
 import sys
 from collections.abc import Callable
@@ -12,18 +13,20 @@ from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.types import Message, Receive, Scope, Send
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from mcp_codemode.common.errors import ConfigError
-from mcp_codemode.config.http_token import ensure_token, token_path
-from mcp_codemode.config.models import Http
+from mcp_codemode.common.callers import Identity, is_team_caller
+from mcp_codemode.common.errors import ConfigError, StoreError
+from mcp_codemode.config.http_token import token_path
 from mcp_codemode.gateway import GatewayRuntime
 from mcp_codemode.runs.callers import CallerState
+from mcp_codemode.runs.team import CallerRemoved
 from mcp_codemode.server import long_numbers
 from mcp_codemode.server.adapter import McpAdapter
 from mcp_codemode.server.handshake import Context
-from mcp_codemode.server.http_auth import HttpAuthenticator, is_loopback
+from mcp_codemode.server.http_access import HttpAccess
+from mcp_codemode.server.http_auth import RETRY_AFTER
 from mcp_codemode.server.http_listener import (
     FLUSH_SECONDS,
     MAX_CONNECTIONS,
@@ -32,7 +35,12 @@ from mcp_codemode.server.http_listener import (
     connection_of,
 )
 from mcp_codemode.server.message_limits import error_line
+from mcp_codemode.server.oidc.tokens import METADATA_PATH
 from mcp_codemode.server.quotas import MAX_BODY_BYTES, CallerQuota, HttpRefusal
+
+logger = logging.getLogger(__name__)
+
+CONSOLE_PATH = "/console"
 
 _SESSION_HEADER = "mcp-session-id"
 
@@ -40,27 +48,33 @@ _SESSION_HEADER = "mcp-session-id"
 class _HttpApp:
     """The ASGI app. It authenticates a request, holds it to its caller's quota, and hands it to the SDK."""
 
-    def __init__(self, runtime: GatewayRuntime, make_authenticator: Callable[[Http], HttpAuthenticator]) -> None:
+    def __init__(self, runtime: GatewayRuntime, access: HttpAccess, console: ASGIApp | None) -> None:
         self._runtime = runtime
+        self._access = access
+        self._console = console
         self._adapter = McpAdapter(runtime, self._caller_of, shared=True)
         # The SDK counts all callers' sessions together, so one could shut the rest out. A `CallerQuota` counts its own.
         self._sdk_sessions = StreamableHTTPSessionManager(
             self._adapter.server, max_request_body_size=MAX_BODY_BYTES, max_sessions=None
         )
-        self._make_authenticator = make_authenticator
-        self._authenticator = make_authenticator(runtime.config.codemode.http)
         self._quotas: dict[str, CallerQuota] = {}
         self._open_posts = 0
         self._is_stopped = False
 
     def _caller_of(self, context: Context) -> CallerState:
         assert context.request
-        return self._runtime.caller(context.request.scope["caller"])
+        caller: CallerState = context.request.scope["caller"]
+        return caller
+
+    def _forget(self, listener: HttpListener, caller: str) -> None:
+        self._quotas.pop(caller, None)
+        self._adapter.list_changes.forget(caller)
+        listener.dismiss(caller)
 
     async def run(self, listener: HttpListener) -> None:
         """Run the gateway and the listener until the gateway's `closing` is set, then stop both in good order."""
+        self._runtime.callers.on_forget.append(partial(self._forget, listener))
         async with self._runtime, anyio.create_task_group() as tasks:
-            tasks.start_soon(self._adapter.list_changes.run)
             async with self._sdk_sessions.run():
                 tasks.start_soon(listener.serve)
                 await self._runtime.closing.wait()
@@ -74,18 +88,27 @@ class _HttpApp:
         """Let the runs in progress end, and their replies leave."""
         await self._runtime.runs.close(self._runtime.limits.run_seconds + FLUSH_SECONDS)
         await self._adapter.requests.close(FLUSH_SECONDS)
-        self._adapter.list_changes.listen_handler.close()
+        self._adapter.list_changes.close()
         with anyio.move_on_after(FLUSH_SECONDS):
             while self._open_posts:
                 await anyio.sleep(0.01)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        caller = self._route(request)
-        if isinstance(caller, Response):
-            await answer_and_close(caller, scope, receive, send)
+        response = self._access.authenticator.check_host_and_origin(request) or self._public_response(scope["path"])
+        if response is None and self._console and _is_console_path(scope["path"]):
+            await self._console(scope, receive, send)
             return
-        scope["caller"] = caller
+        identity = response or await self._admit(request)
+        if isinstance(identity, Response):
+            await answer_and_close(identity, scope, receive, send)
+            return
+        with self._runtime.callers.using(identity) as state:
+            scope["caller"] = state
+            await self._serve_mcp(state.name, request, receive, send)
+
+    async def _serve_mcp(self, caller: str, request: Request, receive: Receive, send: Send) -> None:
+        scope = request.scope
         scope["ended"] = asyncio.get_running_loop().create_future()  # `HostRequest` cancels a legacy call on this.
         # With a user in the scope, the SDK lets nobody else use that user's legacy session.
         scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=caller, scopes=[]))
@@ -109,24 +132,39 @@ class _HttpApp:
                 self._open_posts -= 1
             scope["ended"].set_result(None)
 
-    def _route(self, request: Request) -> str | Response:
-        """Return the caller's name for an MCP request with a valid token, and the whole response for any other."""
-        settings = self._runtime.config.codemode.http
-        if self._authenticator.settings is not settings:  # The config was reloaded.
-            self._authenticator = self._make_authenticator(settings)
-        refusal = self._authenticator.check_host_and_origin(request)
-        if refusal:
-            return refusal
-        path = request.scope["path"]
+    def _public_response(self, path: str) -> Response | None:
+        """Return the response for a path that needs no token, and None for any other."""
         if path == "/health":
             if self._runtime.closing.is_set():
                 return JSONResponse({"status": "stopping"}, 503)
             return JSONResponse({"status": "ok"})
         if self._is_stopped:
             return PlainTextResponse("The gateway is shutting down.", 503)
+        sign_in = self._access.sign_in
+        if sign_in and path in (METADATA_PATH, f"{METADATA_PATH}/mcp"):
+            return JSONResponse(sign_in.resource_metadata())
+        if self._console and path == "/":
+            return RedirectResponse(f"{CONSOLE_PATH}/")
+        return None
+
+    async def _admit(self, request: Request) -> Identity | Response:
+        """Return who sent an MCP request that may go on, and the whole response for any other request."""
+        path = request.scope["path"]
+        if _is_console_path(path):
+            return PlainTextResponse("There is no console here. codemode.http.publicUrl turns it on.", 404)
         if path not in ("/mcp", "/mcp/"):
             return PlainTextResponse("Not found. MCP is at /mcp.", 404)
-        return self._authenticator.identify(request)
+        identity = await self._access.authenticator.identify(request)
+        if isinstance(identity, Response) or self._runtime.team is None or not is_team_caller(identity.name):
+            return identity
+        try:
+            await self._runtime.team.admit(identity)
+        except CallerRemoved as error:
+            return PlainTextResponse(str(error), 403)
+        except StoreError as error:
+            logger.warning("The caller %r cannot be admitted: %s", identity.name, error)
+            return PlainTextResponse("The gateway's store is unavailable, so nobody new is let in.", 503, RETRY_AFTER)
+        return identity
 
     async def _pass_to_sdk(self, quota: CallerQuota, request: Request, receive: Receive, send: Send) -> None:
         """Read the body within the quota, and have the SDK answer. Raises `HttpRefusal`."""
@@ -162,28 +200,37 @@ class _HttpApp:
             await quota.evict_session_if_over_limit(self._sdk_sessions.handle_request, request.scope)
 
 
+def _is_console_path(path: str) -> bool:
+    return path == CONSOLE_PATH or path.startswith(f"{CONSOLE_PATH}/")
+
+
 def _refusal_response(refusal: HttpRefusal) -> Response:
     """The body is a JSON-RPC error, because clients pass the message of one on."""
     headers = {"retry-after": "1"} if refusal.status == 429 else None
     return Response(error_line(None, str(refusal)), refusal.status, headers, "application/json")
 
 
-async def serve(runtime: GatewayRuntime, host: str, port: int, *, is_open: bool) -> None:
-    """Serve until cancelled."""
-    _check_access(runtime, host, is_open=is_open)
+async def serve(
+    runtime: GatewayRuntime,
+    host: str,
+    port: int,
+    *,
+    is_open: bool,
+    create_console: Callable[[GatewayRuntime, HttpAccess], ASGIApp],
+) -> None:
+    """Serve until cancelled. `create_console` is called if the gateway has a team."""
+    access = HttpAccess(runtime, host, is_open=is_open)
     settings = runtime.config.codemode.http
-    own_token = None
-    if not settings.callers and not is_open:
-        own_token = ensure_token(token_path())
-        runtime.mask_http_token()
     server_socket = _listen(host, port)
     runtime.approvals.opens_browser = False
-    app = _HttpApp(runtime, partial(HttpAuthenticator, bound_to=host, own_token=own_token, is_open=is_open))
+    app = _HttpApp(runtime, access, create_console(runtime, access) if runtime.team else None)
     # A run takes a connection, and a legacy host holds a second one for its stream.
     max_connections = max(MAX_CONNECTIONS, 2 * (settings.max_runs + settings.max_queued))
     running = asyncio.create_task(app.run(HttpListener(app, server_socket, max_connections)))
 
-    if own_token is not None:
+    if runtime.team:
+        print(f"The team's console is at {runtime.team.console_url}", file=sys.stderr)
+    if access.own_token is not None:
         print(f"Clients must send `Authorization: Bearer` with the token in {token_path()}", file=sys.stderr)
     if is_open:
         print("With --open, every program on this machine can use your tools.", file=sys.stderr)
@@ -194,25 +241,6 @@ async def serve(runtime: GatewayRuntime, host: str, port: int, *, is_open: bool)
     finally:
         runtime.closing.set()
         await running
-
-
-def _check_access(runtime: GatewayRuntime, host: str, *, is_open: bool) -> None:
-    has_callers = bool(runtime.config.codemode.http.callers)
-    if is_open and has_callers:
-        raise ConfigError(
-            f"--open asks for no token, but {runtime.config.path} has codemode.http.callers. "
-            "Drop --open, or take the callers out."
-        )
-    if is_open and not is_loopback(host):
-        raise ConfigError(
-            f"--open works on loopback only: on {host!r}, anyone who can reach it could use your tools. "
-            'Drop --host, or drop --open and give each caller a token under "callers" in codemode.http.'
-        )
-    if not has_callers and not is_loopback(host):
-        raise ConfigError(
-            f"Serving on {host!r} needs named callers. Give each a token "
-            f'in {runtime.config.path}: "codemode": {{"http": {{"callers": {{"NAME": {{"token": "${{TOKEN}}"}}}}}}}}'
-        )
 
 
 def _listen(host: str, port: int) -> socket.socket:

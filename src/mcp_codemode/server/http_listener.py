@@ -125,6 +125,16 @@ class ClientConnection(H11Protocol):
         if has_stopped_reading or has_expired:
             self.drop()
 
+    def drop_soon(self) -> None:
+        """Drop the connection once a last reply has had time to leave, unless another owner has it by then."""
+        group = self._group
+
+        def drop_if_still_there() -> None:
+            if self in group:
+                self.drop()
+
+        asyncio.get_running_loop().call_later(FLUSH_SECONDS, drop_if_still_there)
+
     def assign(self, owner: str) -> bool:
         """Count this connection as the owner's. Return False if the owner is at its limit, with no idle one to drop."""
         group = self._listener.owners[owner]
@@ -211,6 +221,12 @@ class HttpListener(uvicorn.Server):
         # Connections inherit this. Without it, a reply's second packet waits 40 ms for the first to be acknowledged.
         server_socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
+    def dismiss(self, owner: str) -> None:
+        """End the requests that an owner has in progress, such as event streams. Idle connections stay."""
+        for connection in self.owners.get(owner, ()):
+            if not connection.is_idle:
+                connection.drop_soon()
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # The commands have their own handlers. uvicorn's would cut off the streams that replies still need.
@@ -253,3 +269,5 @@ class HttpListener(uvicorn.Server):
             for group in [self.unauthenticated, *self.owners.values()]:
                 for connection in list(group):
                     connection.drop_if_overdue(now)
+            for owner in [owner for owner, group in self.owners.items() if not group]:
+                del self.owners[owner]

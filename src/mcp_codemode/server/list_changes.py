@@ -1,6 +1,8 @@
 """Tells hosts when the list of tools or of prompts that they were given has changed."""
 
+import asyncio
 import sys
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Literal
@@ -13,6 +15,7 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Pro
 from mcp_codemode.gateway import GatewayRuntime
 from mcp_codemode.runs.callers import CallerState
 from mcp_codemode.server.handshake import Context, is_modern
+from mcp_codemode.upstreams.group import UpstreamGroup
 
 MAX_SESSIONS_TO_NOTIFY = 1000
 """For each caller. Past this, the session that asked for a list longest ago is forgotten."""
@@ -21,10 +24,28 @@ NOTIFY_SECONDS = 2
 ListKind = Literal["tools", "prompts"]
 
 
+class _Subscriber:
+    """The hosts of one caller, and the lists that they were given."""
+
+    def __init__(self) -> None:
+        self.served_lists: dict[tuple[CallerState, ListKind], object] = {}
+        self.legacy_sessions: dict[str | None, ServerSession] = {}
+        """The sessions by their id, oldest first. The one session on stdio has no id."""
+        self.bus = InMemorySubscriptionBus()
+        # Each transport bounds one caller's requests in progress.
+        self.listen_handler = ListenHandler(self.bus, max_subscriptions=sys.maxsize)
+        self.watcher: asyncio.Task[None] | None = None
+
+    def close(self) -> None:
+        self.listen_handler.close()
+        if self.watcher:
+            self.watcher.cancel()
+
+
 class ListChangeNotifier:
     """Remembers the lists that each caller was given, and compares them with the current ones after each change.
 
-    A modern host subscribes through `listen_handler`. A legacy host is notified in its session.
+    A modern host subscribes through `listen_handler_for`. A legacy host is notified in its session.
     """
 
     def __init__(
@@ -32,42 +53,53 @@ class ListChangeNotifier:
     ) -> None:
         self._runtime = runtime
         self._current_list = current_list
-        self._served_lists: dict[tuple[CallerState, ListKind], object] = {}
-        self._legacy_sessions: dict[CallerState, dict[str | None, ServerSession]] = {}
-        """Each caller's sessions by their id, oldest first. The one session on stdio has no id."""
-        self._bus = InMemorySubscriptionBus()
-        # The SDK's limit is for all callers together. Each transport bounds one caller's requests in progress.
-        self.listen_handler = ListenHandler(self._bus, max_subscriptions=sys.maxsize)
+        self._subscribers: defaultdict[str, _Subscriber] = defaultdict(_Subscriber)
+
+    def listen_handler_for(self, caller: CallerState) -> ListenHandler:
+        return self._subscribers[caller.name].listen_handler
 
     def note_served(self, context: Context, caller: CallerState, kind: ListKind, items: object) -> None:
-        self._served_lists.setdefault((caller, kind), items)
+        subscriber = self._subscribers[caller.name]
+        subscriber.served_lists.setdefault((caller, kind), items)
+        if subscriber.watcher is None:
+            subscriber.watcher = asyncio.create_task(
+                self._watch(subscriber, caller.upstreams, caller.upstreams.version)
+            )
         if is_modern(context):
             return
         session_id = context.request.headers.get("mcp-session-id") if context.request else None
-        sessions = self._legacy_sessions.setdefault(caller, {})
+        sessions = subscriber.legacy_sessions
         sessions.pop(session_id, None)  # Move it to the end.
         sessions[session_id] = context.session
         if len(sessions) > MAX_SESSIONS_TO_NOTIFY:
             del sessions[next(iter(sessions))]
 
-    async def run(self) -> None:
-        """Announce changes until cancelled."""
-        version = self._runtime.upstreams.version
-        while True:
-            await self._runtime.changed_since(version)
-            version = self._runtime.upstreams.version
-            for (caller, kind), served in list(self._served_lists.items()):
-                current = await self._current_list(caller, kind)
-                if current != served:
-                    self._served_lists[caller, kind] = current
-                    await self.announce(caller, kind)
+    def forget(self, caller: str) -> None:
+        if caller in self._subscribers:
+            self._subscribers.pop(caller).close()
+
+    def close(self) -> None:
+        """End every subscription, and announce no more."""
+        for subscriber in self._subscribers.values():
+            subscriber.close()
 
     async def announce(self, caller: CallerState, kind: ListKind) -> None:
-        await self._bus.publish(ToolsListChanged() if kind == "tools" else PromptsListChanged())
+        subscriber = self._subscribers[caller.name]
+        await subscriber.bus.publish(ToolsListChanged() if kind == "tools" else PromptsListChanged())
         async with anyio.create_task_group() as tasks:
-            for session in list(self._legacy_sessions.get(caller, {}).values()):
+            for session in list(subscriber.legacy_sessions.values()):
                 tasks.start_soon(_notify, session, kind)
                 await anyio.lowlevel.checkpoint()
+
+    async def _watch(self, subscriber: _Subscriber, upstreams: UpstreamGroup, version: int) -> None:
+        while True:
+            await self._runtime.changed_since(version, upstreams)
+            version = upstreams.version
+            for (caller, kind), served in list(subscriber.served_lists.items()):
+                current = await self._current_list(caller, kind)
+                if current != served:
+                    subscriber.served_lists[caller, kind] = current
+                    await self.announce(caller, kind)
 
 
 async def _notify(session: ServerSession, kind: ListKind) -> None:

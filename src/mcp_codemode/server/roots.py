@@ -11,7 +11,7 @@ from mcp.server import Server
 from mcp_codemode.common.models import Json
 from mcp_codemode.server.handshake import Context
 from mcp_codemode.server.host_request import HostRequest
-from mcp_codemode.upstreams.group import UpstreamGroup
+from mcp_codemode.upstreams.gateway_group import GatewayUpstreams
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ ANSWER_SECONDS = 5
 class RootsForwarder:
     """Asks a legacy host for its roots after the handshake and after each change, and a modern host once."""
 
-    def __init__(self, server: Server[Any], upstreams: UpstreamGroup) -> None:
+    def __init__(self, server: Server[Any], upstreams: GatewayUpstreams) -> None:
         self._upstreams = upstreams
         self._has_asked = False
         self._is_refreshing = False

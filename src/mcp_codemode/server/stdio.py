@@ -68,8 +68,8 @@ async def serve(runtime: GatewayRuntime, early_responder: EarlyResponder, config
                 await stream.has_written.wait()
             runtime.start()
             tasks.start_soon(cache_writer.follow_catalog)
-            await adapter.list_changes.run()
     finally:
+        adapter.list_changes.close()
         with anyio.CancelScope(shield=True):
             await runtime.runs.close()
             await adapter.requests.close()

@@ -104,6 +104,9 @@ class CallRecord(msgspec.Struct, omit_defaults=True, gc=False):
     python_tool: str = ""
     """`server.tool` in Python names, if those differ. With `destructive`, it lets policy judge a removed tool."""
     destructive: bool = False
+    approved_by: str = ""
+    """The caller who approved the call, with the name to show for them if they signed in."""
+    approved_by_name: str = ""
     is_outdated: bool = False
     """Never stored. A resume sets this on an earlier run's read that it should make again if it can."""
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from mcp_codemode.common.callers import LOCAL
 from mcp_codemode.common.errors import CallError
 from mcp_codemode.common.models import Json, Listing, Result, Schemas, Status, Tool, UpstreamCall
 from mcp_codemode.upstreams.identity import Destination
 
-DEFAULT_ACCOUNT = "local"
-"""The account of the user who runs the gateway. Stored OAuth tokens are filed under this value."""
+NO_ACCOUNT = "nobody"
+"""The account that lists a server's tools for callers who have not connected yet. It has no secrets and no login."""
 
 # Reading resources takes the same route as calling a tool, so each of the two requests has a tool that stands for it.
 _URI_SCHEMA = {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]}
@@ -20,7 +21,8 @@ class UpstreamKey(NamedTuple):
     """One account on one configured server. Each key has its own connection, pacing, cached listing and login."""
 
     server: str
-    account: str = DEFAULT_ACCOUNT
+    account: str = LOCAL
+    """A caller's name, or `NO_ACCOUNT`."""
 
 
 class ConnectionLost(CallError):

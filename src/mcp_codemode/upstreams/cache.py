@@ -6,10 +6,12 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import msgspec
 
 from mcp_codemode.common import files, jsonio
+from mcp_codemode.common.callers import LOCAL, caller_folder, is_team_caller
 from mcp_codemode.common.models import Listing
 from mcp_codemode.common.startup_inputs import account_folders, lasting
 from mcp_codemode.config.models import McpServer
@@ -23,6 +25,8 @@ VERSION = 2
 """A file of any other version is ignored, and the server is listed anew."""
 UNUSED_DAYS = 60
 _DAY_SECONDS = 86400
+
+_listings_in_use: WeakValueDictionary[bytes, Listing] = WeakValueDictionary()
 
 
 class _NamedEntry(msgspec.Struct):
@@ -46,10 +50,15 @@ class CachedListing:
     Secrets that are fetched later cannot be part of the name, so a digest of them is stored inside the file.
     """
 
-    def __init__(self, config_path: Path | None, key: UpstreamKey, server: McpServer) -> None:
+    def __init__(self, config_path: Path | None, key: UpstreamKey, server: McpServer, credentials_id: str = "") -> None:
+        """`credentials_id` stands for a caller's own secrets and login, which `server` does not have."""
         settings = server.model_copy(update={"inherited": lasting(server.inherited)}).model_dump()
         identity = f"{config_path}\0{files.state_dir()}\0{key.server}\0{key.account}\0{settings}{account_folders()}"
-        self.path = _folder() / f"{_url_prefix(server.url or '')}-{_digest(identity)}.json"
+        folder = _folder()
+        if is_team_caller(key.account):  # This folder is deleted when the caller is removed.
+            folder = caller_folder(key.account) / "catalogs"
+        self.path = folder / f"{_url_prefix(server.url or '')}-{_digest(identity + credentials_id)}.json"
+        self._is_pooled = key.account != LOCAL
         self._stored: bytes | None = None
         """The file's content when it was last read or written."""
 
@@ -97,6 +106,16 @@ class CachedListing:
             logger.warning("The catalog could not be cached: %s", error)
         return has_changed
 
+    def pooled(self, listing: Listing) -> Listing:
+        """Return a listing that was just loaded or saved, or else an equal one that another caller has in memory.
+
+        Callers with equal listings then share the names, validators and search index that are made from it.
+        """
+        has_secrets = any(tool.original for tool in listing.tools)  # Two such listings are equal only when masked.
+        if not self._is_pooled or self._stored is None or has_secrets:
+            return listing
+        return _listings_in_use.setdefault(hashlib.sha256(self._stored).digest(), listing)
+
 
 def forget_url(url: str) -> None:
     """Delete the cached listings of the server at `url`. After a login or a logout, they may be another person's."""
@@ -106,7 +125,8 @@ def forget_url(url: str) -> None:
 
 def forget_unused() -> None:
     """Delete the cached listings and the startup caches that have not been used for `UNUSED_DAYS`."""
-    for path in [*_folder().glob("*"), *files.startup_cache_dir().glob("*")]:
+    callers_listings = files.state_dir().glob("callers/*/catalogs/*")
+    for path in [*_folder().glob("*"), *callers_listings, *files.startup_cache_dir().glob("*")]:
         with suppress(OSError):
             if _is_older_than(path, days=UNUSED_DAYS):
                 path.unlink()

@@ -1,112 +1,65 @@
-"""Keeps all of a config's upstreams connected, and starts and stops them when the config is reloaded."""
+"""The servers as one caller reaches them. The gateway's own group and each caller's group build on this."""
 
 import asyncio
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable
 
 import anyio
-from anyio.abc import TaskGroup
 
-from mcp_codemode.common.files import raise_open_limit
-from mcp_codemode.common.models import ElicitationSupport, Json, Listing, Status
+from mcp_codemode.common.models import Listing, Status
 from mcp_codemode.common.secrets import Masker
-from mcp_codemode.config.models import Config, McpServer
-from mcp_codemode.config.secret_sources import SecretSources
+from mcp_codemode.config.models import McpServer, OpenApiServer
 from mcp_codemode.config.secrets import maskable
-from mcp_codemode.upstreams.base import Upstream, UpstreamKey
-from mcp_codemode.upstreams.cache import forget_unused
-from mcp_codemode.upstreams.handle import UpstreamHandle, create_handle
+from mcp_codemode.upstreams.handle import UpstreamHandle
+from mcp_codemode.upstreams.supervisor import StartPlan, UpstreamSupervisor
 
 
-@dataclass(frozen=True)
-class ReloadResult:
-    """The names of the servers, sorted by what a reload did to them."""
+class UpstreamGroup(ABC):
+    """A supervisor for each server, and the masker that knows the secrets of them all."""
 
-    added: list[str] = field(default_factory=list)
-    restarted: list[str] = field(default_factory=list)
-    removed: list[str] = field(default_factory=list)
-    kept: list[str] = field(default_factory=list)
-
-
-class _PendingStart(NamedTuple):
-    """A handle that is waiting to be run."""
-
-    handle: UpstreamHandle
-    replaces: UpstreamHandle | None = None
-
-
-class UpstreamGroup:
-    """The handles of all the servers in the config, and the masker that knows all their secrets."""
-
-    def __init__(self, config: Config, saved: Upstream | None = None) -> None:
-        """`saved` is the upstream that offers the saved scripts, beside the config's servers."""
-        self.handles: dict[UpstreamKey, UpstreamHandle] = {}
+    def __init__(self, parent_masker: Masker | None = None) -> None:
+        self.supervisors: dict[str, UpstreamSupervisor] = {}
+        """By name, in the config's order. For a shared server, a caller's group has the gateway's supervisor."""
+        self.stopped_when_idle: dict[str, float] = {}
+        """The servers that were stopped after use, each with its `idleSeconds`, until a run has been told."""
         self.version = 0
         """A counter that grows with every change of a status, a listing or the config."""
         self.reloads = 0
-        self.elicitation_support = ElicitationSupport(modes=())
-        self._saved_scripts: UpstreamHandle | None = None
         self._retired: list[UpstreamHandle] = []
-        self._pending_starts: asyncio.Queue[_PendingStart] = asyncio.Queue()
-        self._roots: list[Json] = []
         self._changed = asyncio.Event()
         self._credential_holders: list[UpstreamHandle] = []
         """The handles that may obtain credentials. The masker polls them at each use, so commands are left out."""
         self._obtained_credentials = frozenset[str]()
         self._maskable_credentials = frozenset[str]()
-        self.masker = Masker(frozenset(), self._credentials_to_mask)
-        self._apply_config(config, saved)
+        self.masker = Masker(frozenset(), self._credentials_to_mask, parent=parent_masker)
+
+    @abstractmethod
+    def run_handle(self, handle: UpstreamHandle, changed: Callable[[], None], after: UpstreamHandle | None) -> None:
+        """Have a handle run, once the handle that it comes `after` has stopped."""
+
+    def account_link(self, name: str) -> str | None:
+        """Return the address where the user connects their account on a server, if there is such a page."""
+        return None
 
     @property
     def names(self) -> list[str]:
-        """The names of the servers, in the config's order."""
-        return [key.server for key in self.handles]
+        return list(self.supervisors)
+
+    @property
+    def handles(self) -> list[UpstreamHandle]:
+        return [supervisor.handle for supervisor in self.supervisors.values()]
 
     def find(self, name: str) -> UpstreamHandle | None:
-        """Return the default account's handle for a server, or None if the config has no such server."""
-        return self.handles.get(UpstreamKey(name))
+        """Return a server's current handle, or None if the config has no such server."""
+        supervisor = self.supervisors.get(name)
+        return supervisor.handle if supervisor else None
 
     def state(self, name: str) -> tuple[Status, Listing | None]:
-        """Return a server's status, and its live listing or else the cached one."""
-        handle = self.find(name)
-        if handle is None:
+        """Return a server's status, and its live listing or else the best one that is known."""
+        supervisor = self.supervisors.get(name)
+        if supervisor is None:
             return Status("failed", "it was removed from the config"), None
-        return handle.upstream.status, handle.listing
-
-    async def run(self) -> None:
-        """Keep every upstream connected until cancelled."""
-        raise_open_limit()
-        async with anyio.create_task_group() as tasks:
-            while not self._pending_starts.empty():
-                await self._start_next(tasks)
-            tasks.start_soon(asyncio.to_thread, forget_unused)
-            while True:
-                await self._start_next(tasks)
-
-    async def _start_next(self, tasks: TaskGroup) -> None:
-        start = await self._pending_starts.get()
-        tasks.start_soon(start.handle.run, self._announce_change, start.replaces)
-        await anyio.sleep(0)  # Starting hundreds of processes must not hold up a request.
-
-    def reload(self, config: Config, saved: Upstream | None) -> ReloadResult:
-        """Start and stop upstreams so that the group has the servers of `config`."""
-        result = self._apply_config(config, saved)
-        self.reloads += 1
-        self._announce_change()
-        return result
-
-    def offer(self, saved: Upstream) -> None:
-        """Put the saved scripts in the catalog from now on, even for runs that are under way."""
-        if self._saved_scripts is None:
-            self._add_saved_scripts(saved)
-        self.reloads += 1
-        self._announce_change()
-
-    def set_roots(self, roots: list[Json]) -> None:
-        self._roots = roots
-        for handle in (*self.handles.values(), *self._retired):
-            handle.upstream.set_roots(roots)
+        return supervisor.status, supervisor.listing
 
     async def until(self, condition: Callable[[], bool], seconds: float | None = None) -> None:
         """Wait until a change makes `condition` true, or until the time is up."""
@@ -117,81 +70,73 @@ class UpstreamGroup:
                 await self._changed.wait()
 
     async def connected(self, names: Iterable[str], seconds: float | None = None) -> None:
-        """Wait until each of these servers has listed its tools once, or has failed."""
+        """Start these servers, and wait until each has listed its tools once, or has failed."""
+        awaited = [name for name in names if name in self.supervisors]
+        for name in awaited:
+            self.supervisors[name].start()
+        await self.settled(awaited, seconds)
+
+    async def settled(self, names: Collection[str], seconds: float | None) -> None:
+        """Wait until none of these servers is starting."""
+        await self.until(lambda: not any(map(self._is_starting, names)), seconds)
+
+    async def listed(self, names: Iterable[str], seconds: float) -> None:
+        """Wait until each of these servers has some listing, or has failed to get one."""
         awaited = list(names)
-        await self.until(lambda: not any(map(self._is_starting, awaited)), seconds)
+        await self.until(lambda: not any(map(self._awaits_listing, awaited)), seconds)
 
-    async def listed(self, seconds: float) -> None:
-        """Wait until each server without a cached listing has listed its tools, or has failed."""
-        unlisted = [handle.name for handle in self.handles.values() if handle.listing is None]
-        await self.connected(unlisted, seconds)
-
-    def _is_starting(self, name: str) -> bool:
-        handle = self.find(name)
-        return handle is not None and handle.is_starting
-
-    def _announce_change(self) -> None:
+    def announce_change(self) -> None:
         self.version += 1
         self._changed.set()
         self._changed = asyncio.Event()
 
-    def _apply_config(self, config: Config, saved: Upstream | None) -> ReloadResult:
-        self._add_secrets(config.secrets)
-        if self._saved_scripts:
-            self._retired.append(self.handles.pop(self._saved_scripts.key))
-            self._saved_scripts = None
+    def note_replaced(self, handle: UpstreamHandle) -> None:
+        self._retired.append(handle)
+        self._find_credential_holders()
 
-        previous = self.handles
-        self.handles = {}
-        result = self._add_servers(config, previous)
-        if saved:
-            self._add_saved_scripts(saved)
-        self._retire_unused(previous)
+    def _is_starting(self, name: str) -> bool:
+        supervisor = self.supervisors.get(name)
+        return supervisor is not None and supervisor.is_starting
 
-        remote = [handle for handle in self.handles.values() if not _is_command(handle)]
-        self._credential_holders = remote + self._retired
-        return result
+    def _awaits_listing(self, name: str) -> bool:
+        return self._is_starting(name) and self.supervisors[name].listing is None
 
-    def _add_servers(self, config: Config, previous: dict[UpstreamKey, UpstreamHandle]) -> ReloadResult:
-        """Give each of the config's servers a handle, reusing the previous one where that can still serve."""
-        result = ReloadResult()
-        sources = SecretSources()
-        servers = config.servers
-        for name, server in servers.items():
-            key = UpstreamKey(name)
-            old = previous.get(key)
-            if old and old.can_serve(server):
-                old.server = server
-                self.handles[key] = old
-                result.kept.append(name)
-                continue
+    def _own_supervisors(self) -> dict[str, UpstreamSupervisor]:
+        return {name: supervisor for name, supervisor in self.supervisors.items() if supervisor.owner is self}
 
-            handle = create_handle(key, config, sources, self.masker, self._add_secrets, self.elicitation_support)
-            handle.upstream.set_roots(self._roots)
-            self.handles[key] = handle
-            self._pending_starts.put_nowait(_PendingStart(handle, replaces=old))
-            if old:
-                result.restarted.append(name)
-            else:
-                result.added.append(name)
-        result.removed.extend(key.server for key in previous if key.server not in servers)
-        return result
+    def _keep(
+        self,
+        old: UpstreamSupervisor,
+        server: McpServer | OpenApiServer,
+        plan: StartPlan,
+        create_handle: Callable[[], UpstreamHandle],
+    ) -> bool:
+        """Give a supervisor a server's new settings, and return True, if it can serve them with the handle it has."""
+        if old.plan != plan or not old.handle.can_serve(server):
+            return False
+        old.handle.server = server
+        old.create_handle = create_handle
+        return True
 
-    def _add_saved_scripts(self, saved: Upstream) -> None:
-        handle = UpstreamHandle(UpstreamKey(saved.name), saved, McpServer(), self.masker)
-        self._saved_scripts = handle
-        self.handles[handle.key] = handle
-        self._pending_starts.put_nowait(_PendingStart(handle))
+    def _retire_unused(self, previous: dict[str, UpstreamSupervisor]) -> None:
+        """Retire the previous supervisors that were not kept. The runs that still use one follow the new rules."""
+        for handle in self._retired:
+            handle.retire(self._settings_of(handle.name))
+        for name, supervisor in previous.items():
+            if self.supervisors.get(name) is not supervisor:
+                supervisor.retire(self._settings_of(name))
+        self._find_credential_holders()
 
-    def _retire_unused(self, previous: dict[UpstreamKey, UpstreamHandle]) -> None:
-        """Retire the previous handles that were not kept, and forget the retired ones that have stopped."""
+    def _settings_of(self, name: str) -> McpServer | OpenApiServer | None:
+        handle = self.find(name)
+        return handle.server if handle else None
+
+    def _find_credential_holders(self) -> None:
         # This collects the credentials of the handles that are about to be forgotten, so that they stay masked.
         self.masker.known()
         self._retired = [handle for handle in self._retired if not handle.stopped.is_set()]
-        self._retired += [handle for key, handle in previous.items() if self.handles.get(key) is not handle]
-        for handle in self._retired:
-            successor = self.handles.get(handle.key)
-            handle.retire(successor.server if successor else None)
+        current = [supervisor.handle for supervisor in self._own_supervisors().values()]
+        self._credential_holders = [handle for handle in (*current, *self._retired) if not _is_command(handle)]
 
     def _credentials_to_mask(self) -> frozenset[str]:
         """Return every credential that an upstream has obtained, as the same object until there is a new one."""
@@ -202,14 +147,9 @@ class UpstreamGroup:
                 self._maskable_credentials |= maskable(credentials)
         return self._maskable_credentials
 
-    def _add_secrets(self, secrets: frozenset[str]) -> None:
-        """Mask secrets from the config. Unlike a newly issued token, they may be in listings that already exist."""
-        known = self.masker.known()
-        self.masker.add(secrets)
-        if self.handles and self.masker.known() is not known:
-            for handle in self.handles.values():
-                handle.mask_again()
-            self._announce_change()
+    def _mask_listings_again(self) -> None:
+        for supervisor in self._own_supervisors().values():
+            supervisor.handle.mask_again()
 
 
 def _is_command(handle: UpstreamHandle) -> bool:

@@ -1,9 +1,9 @@
 """The gateway's handle on one account on one server: its settings, its upstream and its last listing.
 
-    current ──> retired ──> stopped
+    idle ──> started ──> retired ──> stopped
 
-A reload retires the handle of a server that was changed or removed. A retired handle stops once no run is using it, so
-a job that is half done on one server never continues on another.
+A handle is retired when its server is changed, removed or left idle. It stops once no run is using it, so a job that is
+half done on one server never continues on another. A handle is never started twice: its supervisor makes a new one.
 """
 
 import asyncio
@@ -16,16 +16,14 @@ from functools import cached_property
 
 import anyio
 
-from mcp_codemode.common.models import ElicitationSupport, Listing, ServerIdentity
+from mcp_codemode.common.models import Listing, ServerIdentity, Status
 from mcp_codemode.common.secrets import Masker
-from mcp_codemode.config.models import Config, McpServer, OpenApiServer
-from mcp_codemode.config.secret_sources import SecretSources
+from mcp_codemode.config.models import McpServer, OpenApiServer
 from mcp_codemode.upstreams.base import Upstream, UpstreamKey
 from mcp_codemode.upstreams.cache import CachedListing
 from mcp_codemode.upstreams.deferred import DeferredUpstream
 from mcp_codemode.upstreams.identity import Destination, identity_of
 from mcp_codemode.upstreams.masked import MaskedUpstream, masked_listing
-from mcp_codemode.upstreams.mcp import McpUpstream
 
 _CALL_SETTINGS = {"call_seconds", "max_concurrency", "reads", "writes"}
 """The config fields that change only how the gateway judges and sends calls. They need no new connection."""
@@ -47,10 +45,13 @@ class UpstreamHandle:
         self.name = key.server
         self.upstream = MaskedUpstream(upstream, masker)
         self.server = server
-        self.may_have_login = _may_have_login(server)
+        self.may_have_login = may_have_login(server)
         self.cache = cache
         self.listing: Listing | None = None
         """The live listing, or else the cached one."""
+        self.idle_status: Status | None = Status("idle")
+        """The status until the handle is started, and None from then on."""
+        self.on_unused: Callable[[], None] = lambda: None
         self.is_retired = False
         self.withdrawn: str | None = None
         """Why even the runs that are using this handle must stop, as in "was removed from the config"."""
@@ -67,7 +68,7 @@ class UpstreamHandle:
         self._server_identity: ServerIdentity | None = None
         # Which cached listing a deferred server may use depends on its secrets, which are still to be fetched.
         if not self._deferred:
-            self._load_cached_listing()
+            self.load_cached_listing()
 
     @cached_property
     def identity(self) -> str:
@@ -89,8 +90,16 @@ class UpstreamHandle:
         return self._server_identity
 
     @property
+    def status(self) -> Status:
+        return self.idle_status or self.upstream.status
+
+    @property
+    def is_started(self) -> bool:
+        return self.idle_status is None
+
+    @property
     def is_starting(self) -> bool:
-        return self._live_listing is None and self.upstream.status.state == "connecting"
+        return self._live_listing is None and self.status.state == "connecting"
 
     @property
     def is_in_use(self) -> bool:
@@ -98,7 +107,7 @@ class UpstreamHandle:
 
     def can_serve(self, server: McpServer | OpenApiServer) -> bool:
         """Whether a reload may keep this handle for these settings. A failed one is replaced, to try again."""
-        if self.upstream.status.state == "failed" and not self.is_in_use:
+        if self.status.state == "failed" and not self.is_in_use:
             return False
         return _connection_settings(server) == self._connection_settings
 
@@ -126,8 +135,12 @@ class UpstreamHandle:
 
     def release(self) -> None:
         self._users -= 1
-        if self.is_retired and not self._users:
+        if self._users:
+            return
+        if self.is_retired:
             self._should_stop.set()
+        else:
+            self.on_unused()
 
     def retire(self, successor: McpServer | OpenApiServer | None) -> None:
         """Stop once no run uses this handle. Until then, those runs follow the rules in the successor's settings."""
@@ -138,7 +151,9 @@ class UpstreamHandle:
             self.withdrawn = "was changed in the config"
         else:
             self.server = successor
-        if not self._users:
+        if not self.is_started:
+            self.stopped.set()
+        elif not self._users:
             self._should_stop.set()
 
     def mask_again(self) -> None:
@@ -159,12 +174,14 @@ class UpstreamHandle:
         lacks_fallback = deferred.secrets_digest is None and self.listing is None
         if deferred.secrets_digest != self._secrets_digest or lacks_fallback:
             self._secrets_digest = deferred.secrets_digest
-            self._load_cached_listing()
+            self.load_cached_listing()
 
-    def _load_cached_listing(self) -> None:
+    def load_cached_listing(self) -> None:
         if self.cache:
             self.listing = self.cache.load(self._secrets_digest)
             self._mask_cached_listing()
+            if self.listing:
+                self.listing = self.cache.pooled(self.listing)
 
     def _mask_cached_listing(self) -> None:
         """Mask the cached listing and its file, which may hold a secret that was not known when it was written."""
@@ -188,43 +205,13 @@ class UpstreamHandle:
         has_changed = True
         if self.cache:
             has_changed = self.cache.save(listing, self._secrets_digest)
+            listing = self.cache.pooled(listing)
         # An unchanged listing keeps its object, and with it the names, validators and search index made from it.
         if has_changed or self.listing is None:
             self.listing = listing
 
 
-def create_handle(
-    key: UpstreamKey,
-    config: Config,
-    sources: SecretSources,
-    masker: Masker,
-    add_secrets: Callable[[frozenset[str]], None],
-    elicitation: ElicitationSupport,
-) -> UpstreamHandle:
-    """Create the handle and the upstream for one of the config's servers, without starting it."""
-
-    def create_upstream(settings: McpServer | OpenApiServer) -> Upstream:
-        if isinstance(settings, McpServer):
-            return McpUpstream(key, settings, config.path, elicitation, masker)
-        from mcp_codemode.upstreams.openapi import OpenApiUpstream
-
-        return OpenApiUpstream(key, settings, config.path, masker)
-
-    server = config.servers[key.server]
-    cache = None
-    if isinstance(server, McpServer):  # An API caches its spec instead.
-        cache = CachedListing(config.path, key, server)
-
-    upstream: Upstream
-    deferred = config.deferred.get(key.server)
-    if deferred:
-        upstream = DeferredUpstream(key.server, deferred, sources, create_upstream, add_secrets)
-    else:
-        upstream = create_upstream(server)
-    return UpstreamHandle(key, upstream, server, masker, cache)
-
-
-def _may_have_login(server: McpServer | OpenApiServer) -> bool:
+def may_have_login(server: McpServer | OpenApiServer) -> bool:
     if isinstance(server, McpServer):
         return bool(server.url)
     return bool(server.oauth)

@@ -13,7 +13,7 @@ from typing import Any
 
 from mcp_codemode.common import jsonio
 from mcp_codemode.common.budgets import TOOL_ERROR_CHARS
-from mcp_codemode.common.errors import CallError
+from mcp_codemode.common.errors import AccountRequired, CallError
 from mcp_codemode.common.models import (
     MAX_ERROR_BYTES,
     Json,
@@ -149,7 +149,8 @@ class MaskedUpstream:
             message = self._masker.shortened(str(error), TOOL_ERROR_CHARS)
             body = await self._mask_error_body(error.body)
             headers = self._masker.value(error.headers)
-            raise CallError(message, error.outcome, status=error.status, body=body, headers=headers) from None
+            error_class = AccountRequired if isinstance(error, AccountRequired) else CallError
+            raise error_class(message, error.outcome, status=error.status, body=body, headers=headers) from None
 
     async def _mask_error_body(self, body: Any) -> Any:
         if isinstance(body, str):
@@ -191,7 +192,10 @@ def _masked_tools(tools: tuple[Tool, ...], masker: Masker) -> tuple[Tool, ...]:
     by_name: dict[str, Tool] = {}
     for tool in tools:
         masked = _masked_tool(tool, masker)
-        if masked.name in by_name:
+        if masker.parent and masked.name != tool.name and masker.parent.text(tool.name) != masked.name:
+            # By storing a tool's name as their secret, a caller could otherwise keep that name out of the audit log.
+            logger.warning("The tool %r is left out, as its name holds a caller's secret", masked.name)
+        elif masked.name in by_name:
             logger.warning("Two tools are named %r once secrets are masked; keeping the first", masked.name)
         else:
             by_name[masked.name] = masked

@@ -118,7 +118,7 @@ def test_a_callers_policy_changes_approvals_only_by_naming_a_stricter_value(gate
 
     is_stricter = (gateway, caller) in [(None, "auto"), (None, "page"), ("host", "auto"), ("host", "page")]
     expected = caller if is_stricter or (gateway, caller) == ("auto", "page") else gateway or "default"
-    assert PolicyRules(policy(gateway), policy(caller)).approvals == expected
+    assert PolicyRules(policy(gateway), policy(caller) or Policy()).approvals == expected
 
 
 async def test_a_caller_that_is_silent_on_approvals_keeps_the_gateways(lab):

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from mcp_codemode.common import jsonio
+from mcp_codemode.common.callers import Identity
 from mcp_codemode.common.models import Json
 
 Answer = Literal["once", "run", "always", "no", "never"]
@@ -46,6 +47,7 @@ class Question(msgspec.Struct, frozen=True):
     expires: float
 
     topic: Topic = "calls"
+    needs_second_person: bool = False
     suggestion: Suggestion | None = None
     servers: Mapping[str, str] = {}
     """The tools that an answer may cover beyond these calls, each with the identity of its server."""
@@ -76,6 +78,17 @@ class Question(msgspec.Struct, frozen=True):
     def digest(self) -> str:
         """An answer names this digest, so that it approves only what the user was shown."""
         return hashlib.sha256(self.text).hexdigest()
+
+
+class GivenAnswer(NamedTuple):
+    """An answer, and who gave it."""
+
+    answer: Answer
+    by: Identity
+
+
+class QuestionUnseen(Exception):
+    """No console tab showed the question in time, and nobody answered it in a terminal."""
 
 
 Ask = Callable[[Question], Awaitable[Answer]]

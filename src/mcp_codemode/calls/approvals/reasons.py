@@ -2,7 +2,11 @@
 
 from mcp_codemode.calls.approvals.approver import Approver, Origin, Place
 
-UNSEEN = (
+NO_SECOND_PERSON = (
+    "it needs the approval of a second person (secondPerson in the gateway's policy), and there is none to ask. Only a "
+    "named or signed-in caller of `serve --http` can ask one, and the config needs publicUrl and a group of approvers."
+)
+_UNSEEN = (
     "it needs the user's approval, and no Approvals page is open. Call it from execute_code, whose reply says how "
     "they can answer. Or ask them to open `mcp-codemode ui` on the gateway's machine, and then call it again."
 )
@@ -26,6 +30,13 @@ _USE_HOSTS_PROMPT = (
 )
 
 
+def unseen(approver: Approver) -> str:
+    if approver.team is None:
+        return _UNSEEN
+    page = approver.team.page_url
+    return f"it needs the user's approval, and no Approvals page is open. Ask them to open {page} and call it again."
+
+
 def nobody_to_ask(approver: Approver) -> str:
     return f"{_cannot_ask(approver)}."
 
@@ -37,6 +48,8 @@ def nobody_to_ask_about_tool(approver: Approver, *, is_required: bool) -> str:
 
 
 def declined(approver: Approver, place: Place, *, is_required: bool) -> str:
+    if place == "second person":
+        return "it needs a second person's approval, and was declined. Do not retry it unless the user asks."
     if place == "page" or not approver.is_for_host:
         return _DECLINED
     return (
@@ -45,9 +58,12 @@ def declined(approver: Approver, place: Place, *, is_required: bool) -> str:
     )
 
 
-def timed_out(place: Place, seconds: float) -> str:
-    reason = f"the user did not answer within {seconds:g}s (limits.approvalSeconds)."
-    if place == "page":
+def timed_out(approver: Approver, place: Place, seconds: float) -> str:
+    who = "a second person" if place == "second person" else "the user"
+    reason = f"{who} did not answer within {seconds:g}s (limits.approvalSeconds)."
+    if place != "direct" and approver.team:
+        reason += f" They can answer while a run waits, at {approver.team.page_url}"
+    elif place == "page":
         reason += " They can answer in `mcp-codemode ui` while a run waits."
     return reason
 

@@ -11,10 +11,18 @@ from typing import NamedTuple
 
 from codemode_sandbox import Clock
 from mcp_codemode.calls.approvals import reasons
-from mcp_codemode.calls.approvals.approver import Approver
-from mcp_codemode.calls.approvals.question import Answer, PendingCall, Question, Suggestion, Topic, is_refusal
-from mcp_codemode.calls.approvals.service import QuestionUnseen
+from mcp_codemode.calls.approvals.approver import Approver, Place
+from mcp_codemode.calls.approvals.question import (
+    Answer,
+    PendingCall,
+    Question,
+    QuestionUnseen,
+    Suggestion,
+    Topic,
+    is_refusal,
+)
 from mcp_codemode.calls.policy import ApprovalMode
+from mcp_codemode.common.callers import Identity
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +59,7 @@ class ApprovalRequest:
     """The call's number in the dry run that this run resumes."""
     are_more_coming: Callable[[], bool] = lambda: False
     """Whether the script has made other calls that have not yet reached approval."""
+    needs_second_person: bool = False
 
     @property
     def server_tool(self) -> _ServerTool:
@@ -60,6 +69,9 @@ class ApprovalRequest:
 @dataclass(frozen=True)
 class Approved:
     """The user has approved the call, now or by an earlier answer."""
+
+    by: Identity
+    is_by_second_person: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,6 +122,8 @@ class RunApprovals:
     async def approve_once(self, request: ApprovalRequest, topic: Topic) -> Approved | Denied:
         """Ask about something that no earlier answer covers, such as a script's source. A yes covers nothing else."""
         if not self._can_ask(request):
+            if request.needs_second_person:
+                return Denied(reasons.NO_SECOND_PERSON)
             return Denied(reasons.nobody_to_ask(self._approver))
         with self._clock.paused():
             if self._asker:
@@ -117,21 +131,26 @@ class RunApprovals:
             return await self._ask([request], topic)
 
     async def approve_listed(self, listed: Mapping[int, ApprovalRequest]) -> set[int]:
-        """Ask one question for a dry run's listed calls, before any is made. Return the numbers of those denied."""
-        allowed = await self._always_allowed(listed.values())
-        asked = {}
-        for number, request in listed.items():
-            if request.server_tool not in allowed and self._can_ask(request):
-                asked[number] = request
-        if not asked:
-            return set()
+        """Ask about a dry run's listed calls, before any is made. Return the numbers of those denied.
 
-        with self._clock.paused():
-            result = await self._ask(list(asked.values()), "calls")
-        self._by_listed_number |= dict.fromkeys(asked, result)
-        if isinstance(result, Denied):
-            return set(asked)
-        return set()
+        There is one question for the user, and then one for a second person if some calls need that.
+        """
+        allowed = await self._always_allowed(listed.values())
+        denied: set[int] = set()
+        for needs_second_person in (False, True):
+            asked = {}
+            for number, request in listed.items():
+                is_covered = request.server_tool in allowed and not request.needs_second_person
+                if request.needs_second_person == needs_second_person and not is_covered and self._can_ask(request):
+                    asked[number] = request
+            if not asked:
+                continue
+            with self._clock.paused():
+                result = await self._ask(list(asked.values()), "calls")
+            self._by_listed_number |= dict.fromkeys(asked, result)
+            if isinstance(result, Denied):
+                denied.update(asked)
+        return denied
 
     async def close(self) -> None:
         """Withdraw the question that is open."""
@@ -139,21 +158,30 @@ class RunApprovals:
             self._asker.cancel()
             await asyncio.wait([self._asker])
 
+    def _place(self, request: ApprovalRequest) -> Place | None:
+        return self._approver.place(request.mode, needs_second_person=request.needs_second_person)
+
     def _can_ask(self, request: ApprovalRequest) -> bool:
-        return self._approver.place(request.mode) is not None
+        return self._place(request) is not None
 
     def _take_known_answer(self, request: ApprovalRequest) -> Approved | Denied | None:
         """An answer for a listed call is used up by that call."""
+        known = self._by_tool.get(request.call.tool)
         if request.listed_as in self._by_listed_number:
-            return self._by_listed_number.pop(request.listed_as)
-        return self._by_tool.get(request.call.tool)
+            known = self._by_listed_number.pop(request.listed_as)
+        if isinstance(known, Approved) and request.needs_second_person and not known.is_by_second_person:
+            return None  # A reload has made policy stricter since that answer.
+        return known
 
     async def _decide_without_asking(self, request: ApprovalRequest) -> Approved | Waived | Denied:
         approver = self._approver
+        if request.needs_second_person:
+            return Denied(reasons.NO_SECOND_PERSON)
         if not request.is_required and approver.may_run_destructive_unasked(request.mode):
             return Waived()
-        if await approver.is_always_allowed(*request.server_tool):
-            return Approved()
+        allowed_by = await approver.always_allowed_by(*request.server_tool)
+        if allowed_by:
+            return Approved(allowed_by)
         return Denied(reasons.nobody_to_ask_about_tool(approver, is_required=request.is_required))
 
     async def _ask_about_waiting_calls(self) -> None:
@@ -166,12 +194,20 @@ class RunApprovals:
             if not self._waiting:
                 return
 
-            batch = self._waiting
-            self._waiting = {}
+            batch = self._take_batch()
             result = await self._ask(list(batch.values()), "calls")
             for answered in batch:
                 if not answered.done():
                     answered.set_result(result)
+
+    def _take_batch(self) -> dict[asyncio.Future[Approved | Denied], ApprovalRequest]:
+        """Take out the waiting calls that are for the same person as the one that has waited longest."""
+        first = next(iter(self._waiting.values()))
+        batch = {}
+        for answered, request in list(self._waiting.items()):
+            if request.needs_second_person == first.needs_second_person:
+                batch[answered] = self._waiting.pop(answered)
+        return batch
 
     async def _release_answered_calls(self) -> None:
         """Take out the waiting calls that need no question: those that were cancelled, or that an answer covers."""
@@ -181,35 +217,41 @@ class RunApprovals:
                 del self._waiting[answered]
                 continue
             result = self._take_known_answer(request)
-            if result is None and request.server_tool in allowed:
-                result = Approved()
+            if result is None and request.server_tool in allowed and not request.needs_second_person:
+                result = Approved(allowed[request.server_tool])
             if result:
                 answered.set_result(result)
                 del self._waiting[answered]
 
-    async def _always_allowed(self, requests: Iterable[ApprovalRequest]) -> set[_ServerTool]:
-        allowed = set()
+    async def _always_allowed(self, requests: Iterable[ApprovalRequest]) -> dict[_ServerTool, Identity]:
+        """Return those of the requests' tools that are allowed for good, each with who allowed it."""
+        allowed = {}
         for server_tool in {request.server_tool for request in requests}:
-            if await self._approver.is_always_allowed(*server_tool):
-                allowed.add(server_tool)
+            allowed_by = await self._approver.always_allowed_by(*server_tool)
+            if allowed_by:
+                allowed[server_tool] = allowed_by
         return allowed
 
     async def _ask(self, requests: list[ApprovalRequest], topic: Topic) -> Approved | Denied:
+        """Ask one question. Either all the requests need a second person, or none does."""
         approver = self._approver
-        mode = requests[-1].mode
-        place = approver.place(mode) or "page"
+        last = requests[-1]
+        place = self._place(last)
+        if place is None and last.needs_second_person:  # A reload has taken the approvers away.
+            return Denied(reasons.NO_SECOND_PERSON)
+        place = place or "page"
         question = self._question(requests, topic)
         try:
-            answer = await approver.ask(question, mode, self._seconds)
+            answer, by = await approver.ask(question, last.mode, place, self._seconds)
         except QuestionUnseen:
-            return Denied(reasons.UNSEEN)
+            return Denied(reasons.unseen(approver))
         except TimeoutError:
-            return Denied(reasons.timed_out(place, self._seconds))
+            return Denied(reasons.timed_out(approver, place, self._seconds))
         except Exception as error:
             logger.warning("Asking for approval failed: %r", error)
             return Denied(reasons.failed(error))
 
-        result: Approved | Denied = Approved()
+        result: Approved | Denied = Approved(by, is_by_second_person=last.needs_second_person)
         if is_refusal(answer):
             is_required = any(request.is_required for request in requests)
             result = Denied(reasons.declined(approver, place, is_required=is_required))
@@ -225,11 +267,12 @@ class RunApprovals:
         return Question(
             id=secrets.token_hex(8),
             run_id=self._run_id,
-            caller=self._approver.caller,
+            caller=self._approver.caller.name,
             config=self._approver.service.config,
             calls=[request.call for request in requests],
             expires=time.time() + self._seconds,
             topic=topic,
+            needs_second_person=requests[0].needs_second_person,
             suggestion=suggestion,
             servers=servers,
         )
@@ -249,6 +292,7 @@ class RunApprovals:
             else:
                 self._yeses_in_a_row[tool] += 1
                 self._noes_in_a_row[tool] = 0
+            # An "always" is not kept here. Its store is asked each time, so that the user can take it back.
             if answer in ("run", "never"):
                 self._by_tool[tool] = result
 

@@ -13,18 +13,15 @@ from dataclasses import dataclass
 
 import anyio
 
-from mcp_codemode.calls.approvals.question import Answer, Question
+from mcp_codemode.calls.approvals.question import Answer, Question, QuestionUnseen
 from mcp_codemode.calls.approvals.store import RENEW_SECONDS, ApprovalStore, store_path
+from mcp_codemode.common.callers import is_team_caller
 from mcp_codemode.common.errors import StoreError
 from mcp_codemode.common.shell import NO_WINDOW
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
-
-
-class QuestionUnseen(Exception):
-    """No console tab showed the question in time, and nobody answered it in a terminal."""
 
 
 @dataclass(eq=False)
@@ -83,7 +80,7 @@ class ApprovalService:
         """Tell the model how the user can answer. The text holds no address, so the model cannot answer for them."""
         asked = [posted for posted in self._open_questions if posted.question.run_id == run_id]
         command = f"`mcp-codemode runs {run_id} --approve` (or `--deny`)"
-        if any(posted.question.caller.startswith("http:") for posted in asked):
+        if any(is_team_caller(posted.question.caller) for posted in asked):
             return f"Ask the user to have {command} run on the gateway's machine."
         if any(posted.is_shown for posted in asked):
             return "Ask the user to answer on the Approvals page in their browser (`mcp-codemode ui` reopens it)."

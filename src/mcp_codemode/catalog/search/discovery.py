@@ -258,6 +258,7 @@ class Discovery:
         servers = self._snapshot.visible.servers
         unlisted = [server.name for server in servers if not server.listing]
         if unlisted:
+            await self._snapshot.upstreams.listed(unlisted, seconds=0)  # This starts a caller's own, if need be.
             await self._snapshot.upstreams.until(lambda: self._can_answer(servers), self._at_most(NEEDED_SECONDS))
             await self._snapshot.fill(unlisted, self._at_most(self._memory.others_deadline - time.monotonic()))
         return self._snapshot.visible

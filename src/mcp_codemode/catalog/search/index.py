@@ -75,11 +75,16 @@ class SearchIndex:
         if tools == self._tools:
             return
         self._tools = tools
-        if len(self._keywords.numbers) > 2 * len(tools) + 100:  # Most of the indexed tools are gone.
-            self._keywords = KeywordIndex()
+        self.drop_if_mostly_unused()
         if self._embeddings:
             self._embeddings.set_tools(tools)
         self._changed.set()
+
+    def drop_if_mostly_unused(self) -> None:
+        """Begin a new keyword index if most tools in this one are gone, or were some caller's own."""
+        if len(self._keywords.numbers) > 2 * len(self._tools) + 100:
+            self._keywords = KeywordIndex()
+            self._changed.set()
 
     async def warm(self, catalog: Catalog, report: Report) -> None:
         """Fetch the model and embed every tool, or stop when that fails. Needs `run` to be running."""

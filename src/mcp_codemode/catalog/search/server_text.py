@@ -36,7 +36,7 @@ def server_line(server: CatalogServer) -> str:
         tools = "1 tool"
     else:
         tools = f"{len(server.tools)} tools"
-    if server.status.state == "ready":
+    if server.status.state == "ready" or (server.status.state == "idle" and server.listing):
         return f"tools.{server.python_name}: {tools}, ready"
     return f"tools.{server.python_name}: {tools}; {clip(one_line(server.state_text), 300)}"
 

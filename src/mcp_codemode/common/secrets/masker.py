@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
 
@@ -32,12 +32,23 @@ _WITHHELD = (
 class Masker:
     """Replaces secrets with `MASK`. JSON, a file or a value that holds none is returned as the same object."""
 
-    def __init__(self, secrets: frozenset[str] = frozenset(), *sources: Callable[[], frozenset[str]]) -> None:
-        """Each source returns credentials that appear while the gateway runs, as the same object until they change."""
+    def __init__(
+        self,
+        secrets: frozenset[str] = frozenset(),
+        *sources: Callable[[], frozenset[str]],
+        parent: "Masker | None" = None,
+    ) -> None:
+        """Each source returns credentials that appear while the gateway runs, as the same object until they change.
+
+        All that a `parent` masks is masked here too. The parent does not learn this masker's secrets.
+        """
+        self.parent = parent
         self._sources = sources
         self._last_given = [frozenset[str]() for _ in sources]
+        self._own: list[Secret] = []
+        self._inherited = KnownSecrets([])
         self._known = frozenset[str]()
-        self._secrets = KnownSecrets([])
+        self._secrets = self._inherited
         self.add(secrets)
 
     def add(self, secrets: frozenset[str]) -> None:
@@ -49,8 +60,15 @@ class Masker:
                 values.update(map(jsonio.clean, _distinctive_lines(secret)))
         new = values - self._known
         if new:
-            self._secrets = KnownSecrets([*self._secrets.secrets, *map(Secret, new)])
-            self._known |= new
+            self._own += map(Secret, new)
+            self._combine()
+
+    def _combine(self) -> None:
+        """Without secrets of its own, a masker uses its parent's searches, which are compiled already."""
+        self._secrets = self._inherited
+        if self._own:
+            self._secrets = KnownSecrets([*self._inherited.secrets, *self._own])
+        self._known = frozenset(secret.value for secret in self._secrets.secrets)
 
     def known(self) -> frozenset[str]:
         """Return the values that are masked. The set is the same object until a secret is added."""
@@ -58,7 +76,10 @@ class Masker:
         return self._known
 
     def _current(self) -> KnownSecrets:
-        """Return the secrets, after adding whatever is new from the sources."""
+        """Return the secrets, after adding whatever is new from the parent and the sources."""
+        if self.parent and self.parent._current() is not self._inherited:
+            self._inherited = self.parent._secrets
+            self._combine()
         for number, source in enumerate(self._sources):
             given = source()
             if given is not self._last_given[number]:
@@ -178,8 +199,11 @@ class Masker:
         return _decode_if_changed(masked, data, prompt)
 
     @contextmanager
-    def masking_logs(self) -> Iterator[None]:
-        """Mask every log record of this process, since libraries log URLs and headers too."""
+    def masking_logs(self, children: Callable[[], Iterable["Masker"]] = tuple) -> Iterator[None]:
+        """Mask every log record of this process, since libraries log URLs and headers too.
+
+        `children` returns the maskers that have this one as their parent. Their secrets are masked as well.
+        """
         make_record = logging.getLogRecordFactory()
         is_active = True
 
@@ -187,7 +211,7 @@ class Masker:
             record = make_record(*args, **kwargs)
             if is_active:
                 with suppress(TypeError, ValueError):  # The log handler reports a broken format string.
-                    self._mask_log_record(record)
+                    self._mask_log_record(record, children())
             return record
 
         logging.setLogRecordFactory(make_masked)
@@ -199,11 +223,13 @@ class Masker:
             if logging.getLogRecordFactory() is make_masked:
                 logging.setLogRecordFactory(make_record)
 
-    def _mask_log_record(self, record: logging.LogRecord) -> None:
+    def _mask_log_record(self, record: logging.LogRecord, children: Iterable["Masker"]) -> None:
         text = record.getMessage()
         if record.exc_info:
             text += "\n" + "".join(traceback.format_exception(record.exc_info[1]))
         masked = self.text(text)
+        for child in children:
+            masked = child.text(masked)
         if masked != text:
             record.msg = masked
             record.args = None

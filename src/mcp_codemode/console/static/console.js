@@ -25,7 +25,7 @@ function showWaiting(count) {
   if (badge.textContent !== String(count || "")) badge.textContent = count || "";
   document.title = count ? `(${count}) ${title}` : title;
   const icon = document.querySelector("link[rel=icon]");
-  const address = count ? "/static/icon-waiting.svg" : "/static/icon.svg";
+  const address = new URL(count ? "icon-waiting.svg" : "icon.svg", import.meta.url).pathname;
   if (icon.getAttribute("href") !== address) icon.href = address;
 }
 

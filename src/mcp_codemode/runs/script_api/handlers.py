@@ -66,7 +66,7 @@ class ScriptRequestHandler:
     ) -> None:
         self._services = services
         self._router = services.router
-        self._masker = services.masker
+        self._masker = run.masker
         self._context = context
         self._discovery = discovery
         self._control = control
@@ -78,9 +78,9 @@ class ScriptRequestHandler:
         self._unread_texts = 0
         self._chart_notes: list[str] = []
         self._recall_notes: dict[str, None] = {}
-        self._attachments = RunAttachments(services.folders, services.masker, run.recorder.summary, run.reply.files)
+        self._attachments = RunAttachments(services.folders, run.masker, run.recorder.summary, run.reply.files)
         self._pagination = RunPagination(services.router, context)
-        self._charts = RunCharts(services.masker, self._chart_notes)
+        self._charts = RunCharts(run.masker, self._chart_notes)
 
     def __call__(self, op: str, payload: Json, deliver: Deliver) -> HostReply | asyncio.Future[HostReply | None]:
         """Start on a request. The task gives the reply, or None if it has delivered the reply already."""

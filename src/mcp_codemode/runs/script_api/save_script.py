@@ -7,10 +7,10 @@ from mcp_codemode.calls.call import CallRequest, ToolCall
 from mcp_codemode.calls.context import RunContext
 from mcp_codemode.catalog.tools import CatalogTool
 from mcp_codemode.common import jsonio
+from mcp_codemode.common.callers import ANONYMOUS, is_team_caller
 from mcp_codemode.common.errors import CallError, Refusal
 from mcp_codemode.common.models import Result, Tool
 from mcp_codemode.common.secrets import MASK
-from mcp_codemode.runs.callers import ANONYMOUS, CONFIGURED_PREFIX
 from mcp_codemode.runs.run import Run
 from mcp_codemode.runs.script_api.messages import SaveScriptMessage, storable_line
 from mcp_codemode.runs.services import Services
@@ -25,9 +25,9 @@ SAVE_SCRIPT = "save_script"
 
 async def save_script(services: Services, context: RunContext, run: Run, message: SaveScriptMessage) -> str:
     """Return a line that says how to call the script. Raises `Refusal`."""
-    if run.caller.name.startswith(CONFIGURED_PREFIX):
+    if is_team_caller(run.caller.name):
         raise Refusal("Not saved: every caller of this gateway would run it, so only its operator can add scripts.")
-    if MASK in message.source or services.masker.text(message.source) != message.source:
+    if MASK in message.source or run.masker.text(message.source) != message.source:
         raise Refusal("Not saved: the source holds a secret. The gateway adds credentials to calls itself.")
 
     script = await _read_script(message, services.sandbox)
@@ -88,9 +88,8 @@ def _as_call(context: RunContext, folder: SavedFolder, script: Tool, line: int) 
 async def _offer_saved_scripts(services: Services, context: RunContext, folder: SavedFolder) -> None:
     """Make the new script callable, in this run too."""
     server = folder.upstream.name
-    upstreams = services.catalog.upstreams
+    upstreams = services.upstreams
     context.catalog.release(server)  # The run may be holding the scripts from before a reload.
     upstreams.offer(folder.upstream)
-    services.router.follow_reload()
     await upstreams.connected([server])
     context.catalog.follow_reloads()

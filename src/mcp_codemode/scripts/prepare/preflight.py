@@ -156,7 +156,7 @@ def _call_problem(call: StaticToolCall, catalog: Catalog, session_names: set[str
     tool = server.find(call.name) if call.name else None
     if tool and call.is_undefined:
         return PreflightProblem(line, f"{call.server!r} is not defined. Call {tool.path}(...).", tool)
-    if server.listing is None or server.status.state == "connecting":
+    if server.listing is None or server.status.state in ("connecting", "needs login"):
         return None  # Until a server has connected, its listing is at best a cached one.
     if tool is None:
         return _unknown_tool_problem(call, catalog)

@@ -7,22 +7,17 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from mcp_codemode.catalog.search.answers import CatalogSearcher
-from mcp_codemode.catalog.tools import CatalogServer
 from mcp_codemode.common import jsonio
-from mcp_codemode.common.budgets import clip
 from mcp_codemode.common.errors import CodemodeError, ConfigError, Refusal
 from mcp_codemode.common.models import Json
-from mcp_codemode.config.models import Config, McpServer
+from mcp_codemode.config.models import Config
 from mcp_codemode.gateway import GatewayRuntime
-from mcp_codemode.upstreams.base import UpstreamKey
+from mcp_codemode.server.control.overview import GatewayOverview
 
 logger = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 20
 """How long a reload waits for the servers that it started, in order to report their state."""
-DESCRIPTION_CHARS = 300
-SEARCH_MATCHES = 5
 
 
 class ControlHandler:
@@ -56,9 +51,9 @@ class ControlHandler:
             case {"op": "reload"}:
                 return await self._reload()
             case {"op": "servers"}:
-                return [self._describe_server(server) for server in self._runtime.catalog.current.servers]
+                return await GatewayOverview(self._runtime).servers()
             case {"op": "search", "query": str(query)}:
-                return await self._search(query)
+                return await GatewayOverview(self._runtime).search(query)
         raise Refusal("This gateway does not know that request. Restart it, to run the version that is installed.")
 
     async def _reload(self) -> Json:
@@ -69,11 +64,13 @@ class ControlHandler:
             result, postponed = runtime.reload(config)
         saved = runtime.saved.upstream
         started = [*result.added, *result.restarted, saved.name]
-        await runtime.upstreams.connected(started, CONNECT_SECONDS)
+        await runtime.upstreams.settled(started, CONNECT_SECONDS)
 
         servers = runtime.catalog.current.servers
         warnings = [
-            server.state_text for server in servers if server.name in started and server.status.state != "ready"
+            server.state_text
+            for server in servers
+            if server.name in started and server.status.state not in ("ready", "idle")
         ]
         for server in servers:
             old_name = old_python_names.get(server.name, server.python_name)
@@ -86,35 +83,3 @@ class ControlHandler:
         warnings += runtime.pattern_warnings()
         script_count = len(saved.listing.tools) if saved.listing else 0
         return asdict(result) | {"postponed": postponed, "scripts": script_count, "warnings": warnings}
-
-    def _describe_server(self, server: CatalogServer) -> Json:
-        runtime = self._runtime
-        rules = runtime.caller().policy
-        tools = [
-            {
-                "name": tool.tool.name,
-                "description": clip(tool.tool.description, DESCRIPTION_CHARS),
-                "read_only": tool.read_only,
-            }
-            for tool in server.tools
-            if rules.verdict(tool) != "deny"
-        ]
-        if server.name == runtime.saved.upstream.name:
-            kind = "saved scripts"
-            problem = "\n".join(runtime.saved.upstream.problems.values())
-        else:
-            settings = runtime.upstreams.handles[UpstreamKey(server.name)].server
-            kind = settings.transport if isinstance(settings, McpServer) else "openapi"
-            problem = server.status.cause
-        return {"name": server.name, "kind": kind, "state": server.status.state, "problem": problem, "tools": tools}
-
-    async def _search(self, query: str) -> str:
-        caller = self._runtime.caller()
-        catalog = await self._runtime.visible_catalog(caller)
-        await caller.shapes.refresh()
-        budget = self._runtime.limits.output_chars * 9 // 10
-        searcher = CatalogSearcher(
-            self._runtime.index, catalog, caller.shapes.observed, budget, most_used=caller.shapes.usage.most_used
-        )
-        answer = await searcher.answer([query], SEARCH_MATCHES, None)
-        return answer.text

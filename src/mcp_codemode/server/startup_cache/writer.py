@@ -119,7 +119,7 @@ class StartupCacheWriter:
             self._write(self._inputs, self._results_for_next_start(description))
 
     def _write(self, inputs: StartupInputs, results: dict[str, Json]) -> None:
-        listing_caches = [str(handle.cache.path) for handle in self._runtime.upstreams.handles.values() if handle.cache]
+        listing_caches = [str(handle.cache.path) for handle in self._runtime.upstreams.handles if handle.cache]
         spec_paths = [path for listing in self._listings() if listing for path in listing.paths]
         all_inputs = inputs._replace(paths=[*inputs.paths, *listing_caches, *spec_paths])
         data = cache_file.StartupCache(self._config_option, all_inputs, results).encode()
@@ -142,9 +142,9 @@ class StartupCacheWriter:
             return True
         if self._runtime.config.deferred:  # The next start may fetch other secrets.
             return False
-        for handle in self._runtime.upstreams.handles.values():
+        for handle in self._runtime.upstreams.handles:
             # The next start may reach a server that failed. A login is different, because it changes the inputs.
-            if not handle.listing and handle.upstream.status.state != "needs login":
+            if not handle.listing and handle.status.state != "needs login":
                 return False
         current = self._listings()
         earlier = self._answers[key].listings
@@ -172,7 +172,7 @@ class StartupCacheWriter:
         return result
 
     def _listings(self) -> list[Listing | None]:
-        return [handle.listing for handle in self._runtime.upstreams.handles.values()]
+        return [handle.listing for handle in self._runtime.upstreams.handles]
 
 
 def _upstream_items(key: str, result: Json) -> tuple[ListKind, list[Json]] | None:

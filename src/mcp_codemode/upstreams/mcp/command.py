@@ -18,7 +18,7 @@ _INHERITED_VARIABLES = frozenset(
 _PACKAGE_BY_PROGRAM = {"npx": "Node.js", "node": "Node.js", "uvx": "uv", "uv": "uv", "docker": "Docker", "bunx": "Bun"}
 
 
-def resolve_command(server: McpServer) -> tuple[list[str], dict[str, str]]:
+def resolve_command(server: McpServer, private_env: dict[str, str]) -> tuple[list[str], dict[str, str]]:
     """Return the server's argv and environment. Raises `UpstreamError` if its program or folder is missing."""
     if server.cwd and not server.cwd.is_dir():
         raise UpstreamError(f"its cwd, {server.cwd}, is not a folder")
@@ -30,7 +30,7 @@ def resolve_command(server: McpServer) -> tuple[list[str], dict[str, str]]:
         command = os.path.abspath(os.path.join(server.cwd or "", configured))
         extra_folders.append(os.path.dirname(command))  # An npx that is given by its path needs the node beside it.
 
-    env = _environment(server)
+    env = _environment(server, private_env)
     env["PATH"] = widen_path(env.get("PATH", ""), extra_folders)
     program = find_program(command, env["PATH"])
     if program is None:
@@ -38,9 +38,10 @@ def resolve_command(server: McpServer) -> tuple[list[str], dict[str, str]]:
     return [program, *server.args], env
 
 
-def _environment(server: McpServer) -> dict[str, str]:
+def _environment(server: McpServer, private_env: dict[str, str]) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED_VARIABLES}
     env |= server.inherited
+    env |= private_env
     for name, value in server.env.items():
         if sys.platform == "win32":  # There, names ignore case, and `os.environ` has them in upper case.
             name = name.upper()

@@ -4,7 +4,7 @@ from typing import Any
 
 from mcp_codemode.common import jsonio
 from mcp_codemode.common.budgets import TOOL_ERROR_CHARS, quoted
-from mcp_codemode.common.errors import CallError, Outcome
+from mcp_codemode.common.errors import AccountRequired, CallError, Outcome
 
 METHOD_NOT_FOUND = -32601
 
@@ -17,7 +17,7 @@ class ServerUnresponsive(CallError):
     """The server never finished connecting, or asked for a long wait. Trying another route would only wait again."""
 
 
-class LoginRequired(CallError):
+class LoginRequired(AccountRequired):
     """The server wants credentials that only the user can give."""
 
 

@@ -7,18 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx2
-from mcp.client.oauth import Challenge, ServerSettings, StepContext, authorize_in_browser
+from mcp.client.oauth import Challenge, ServerSettings, StepContext
 
-from mcp_codemode.common import files, jsonio
-from mcp_codemode.common.errors import UpstreamError
+from mcp_codemode.common.errors import CodemodeError, UpstreamError
 from mcp_codemode.config.models import McpServer
 from mcp_codemode.upstreams.base import UpstreamKey
-from mcp_codemode.upstreams.login import Login, token_folder
+from mcp_codemode.upstreams.login import Login
+from mcp_codemode.upstreams.login_storage import NOTE_FILES, LoginStorage, token_folder
 from mcp_codemode.upstreams.mcp.errors import LoginRequired, TokenRefused
-
-_FILE_VERSION = 1
-_CLIENT_FILE = "client.json"
-"""Every login writes this file. A folder without it is from a release that ignored `clientId`."""
 
 Send = Callable[[httpx2.Request], Awaitable[httpx2.Response]]
 
@@ -26,21 +22,14 @@ Send = Callable[[httpx2.Request], Awaitable[httpx2.Response]]
 class McpLogin(Login):
     """The login to one remote MCP server. It adds the access token to each request, and renews it when refused."""
 
-    def __init__(self, key: UpstreamKey, server: McpServer, config_path: Path | None = None):
-        super().__init__(key, server.url or "", server, config_path)
+    def __init__(
+        self, key: UpstreamKey, server: McpServer, config_path: Path | None = None, storage: LoginStorage | None = None
+    ) -> None:
+        super().__init__(key, server.url or "", server, config_path, storage)
         self._has_headers = bool(server.headers)
-        self._has_authorization_header = any(header.lower() == "authorization" for header in server.headers)
-        self._step_up_file = self._folder / "step-up.json"
-        """Holds the server's latest request for more scopes, which the next login asks for."""
-        self._issuer_file = self._folder / "issuer.json"
-        """Names the authorization server of the last login. Until the next, the client's secret goes only there."""
-        if self._oauth.client_id and not self._folder.exists():
-            _migrate_login_without_client(token_folder(self._url, None, key.account), self._folder)
-
-    async def logout(self) -> bool:
-        had_tokens = await super().logout()
-        self._step_up_file.unlink(missing_ok=True)
-        return had_tokens
+        self._has_authorization_header = server.has_authorization_header
+        if self._oauth.client_id and storage is None:
+            _migrate_login_without_client(token_folder(self._url, None), token_folder(self._url, self._oauth.client_id))
 
     async def send(self, request: httpx2.Request, send: Send) -> httpx2.Response:
         """Send a request with the current token, and once more with a new one if the server refuses that token.
@@ -62,8 +51,8 @@ class McpLogin(Login):
 
             await response.aclose()
             if challenge.insufficient_scope:
-                with suppress(OSError):
-                    _write_value(self._step_up_file, "challenge", response.headers.get("www-authenticate", ""))
+                with suppress(OSError, CodemodeError):
+                    await self.storage.write_note("challenge", response.headers.get("www-authenticate", ""))
             if not token or not may_retry:
                 break
             may_retry = False
@@ -72,7 +61,7 @@ class McpLogin(Login):
                 break
 
         need = "more permissions" if response.status_code == 403 else "a login"
-        message = f"the server needs {need}: run `{self.command}`"
+        message = f"the server needs {need}: {self.storage.advice}"
         if token and not challenge.insufficient_scope:
             raise TokenRefused(message, status=response.status_code)
         raise LoginRequired(message, status=response.status_code)
@@ -85,25 +74,25 @@ class McpLogin(Login):
         settings = super()._settings()
         if not self._oauth.client_id:
             return settings
-        issuer = _read_value(self._issuer_file, "issuer")
+        issuer = self.storage.read_note("issuer")
         if not issuer:
             return settings
         return self._with_configured_client(settings, issuer)
 
-    async def _authorize(self) -> None:
+    async def _prepare(self) -> Challenge | None:
         if self._has_authorization_header:
             raise UpstreamError(f"{self._name} has an Authorization header in the config; remove it to log in instead")
         if self._oauth.client_id:
             await self._record_issuer(self._oauth.client_id)
-        await authorize_in_browser(self._auth, self._step_up_challenge())
-        self._step_up_file.unlink(missing_ok=True)
-        _write_value(self._folder / _CLIENT_FILE, "client", self._oauth.client_id or "")
-
-    def _step_up_challenge(self) -> Challenge | None:
-        header = _read_value(self._step_up_file, "challenge")
+        header = self.storage.read_note("challenge")
         if not header:
             return None
         return Challenge.from_response(httpx2.Response(403, headers={"www-authenticate": header}), self._url)
+
+    async def _note_login(self) -> None:
+        await self.storage.write_note("challenge", None)
+        await self.storage.write_note("client", self._oauth.client_id or "")
+        await super()._note_login()
 
     async def _record_issuer(self, client_id: str) -> None:
         """Find the authorization server, and record it as the one that the configured client is used with."""
@@ -113,26 +102,14 @@ class McpLogin(Login):
         only_registers = metadata.registration_endpoint and not metadata.client_id_metadata_document_supported
         if is_metadata_document and only_registers:
             # Without a recorded issuer, the configured client is not used, and the SDK registers a new one.
-            self._issuer_file.unlink(missing_ok=True)
+            await self.storage.write_note("issuer", None)
         else:
-            _write_value(self._issuer_file, "issuer", metadata.issuer)
+            await self.storage.write_note("issuer", metadata.issuer)
 
 
 def _migrate_login_without_client(old_folder: Path, new_folder: Path) -> None:
     """Copy a login from a release that ignored `clientId`, and filed it by URL alone. It serves until a new login."""
-    if not old_folder.is_dir() or (old_folder / _CLIENT_FILE).exists():
+    if new_folder.exists() or not old_folder.is_dir() or (old_folder / NOTE_FILES["client"]).exists():
         return
     with suppress(OSError), tempfile.TemporaryDirectory(dir=new_folder.parent) as scratch:
         shutil.copytree(old_folder, Path(scratch, "copy")).rename(new_folder)
-
-
-def _write_value(path: Path, key: str, value: str) -> None:
-    files.write_atomically(path, jsonio.dumps({"version": _FILE_VERSION, key: value}))
-
-
-def _read_value(path: Path, key: str) -> str | None:
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        stored = jsonio.loads(path.read_bytes())
-        if stored["version"] == _FILE_VERSION:
-            return str(stored[key])
-    return None

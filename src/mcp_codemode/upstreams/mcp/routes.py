@@ -58,5 +58,7 @@ def _to_json(route: ConnectionRoute) -> dict[str, object]:
 
 
 def _cache_path(server: McpServer) -> Path:
-    identity = jsonio.dumps([server.command, server.args, server.env, str(server.cwd), server.url, server.transport])
+    """The variables' values and the URL's query are left out, since a caller's secret may be in them."""
+    url = (server.url or "").partition("?")[0]
+    identity = jsonio.dumps([server.command, server.args, sorted(server.env), str(server.cwd), url, server.transport])
     return files.cache_dir() / "routes" / f"{hashlib.sha256(identity).hexdigest()[:32]}.json"

@@ -21,6 +21,7 @@ from mcp_codemode.upstreams.mcp import wire
 from mcp_codemode.upstreams.mcp.channel import PendingRequest, RpcChannel
 from mcp_codemode.upstreams.mcp.command import resolve_command
 from mcp_codemode.upstreams.mcp.framing import LineSplitter, OverlongLine
+from mcp_codemode.upstreams.mcp.private_folders import private_folders
 from mcp_codemode.upstreams.mcp.process_tree import GROUP_OPTIONS, ProcessTree
 
 MAX_UNREAD_BYTES = 16 << 20
@@ -113,8 +114,8 @@ class StdioTransport(asyncio.SubprocessProtocol):
     @asynccontextmanager
     async def open(self, server: McpServer) -> AsyncIterator[None]:
         """Run the server for the length of the block. Raises `UpstreamError` if it cannot start."""
-        argv, env = resolve_command(server)
         async with AsyncExitStack() as stack:
+            argv, env = resolve_command(server, stack.enter_context(private_folders(server)))
             if sys.platform == "win32":
                 await self._start_process(server, argv, env, subprocess.PIPE, stack)
                 self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(_STDIN))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from mcp_codemode.common import jsonio
-from mcp_codemode.common.errors import CallError, CodemodeError, UpstreamError
+from mcp_codemode.common.errors import AccountRequired, CallError, CodemodeError, UpstreamError
 from mcp_codemode.common.models import (
     ElicitationSupport,
     Json,
@@ -24,6 +24,7 @@ from mcp_codemode.common.secrets import Masker
 from mcp_codemode.config.models import McpServer
 from mcp_codemode.upstreams.base import LIST_RESOURCES, READ_RESOURCE, ConnectionLost, UpstreamKey
 from mcp_codemode.upstreams.identity import Destination
+from mcp_codemode.upstreams.login_storage import LoginStorage
 from mcp_codemode.upstreams.mcp.connection import McpConnection
 from mcp_codemode.upstreams.mcp.errors import LoginRequired, ServerUnresponsive
 from mcp_codemode.upstreams.mcp.results import resource_result, tool_result
@@ -65,7 +66,7 @@ _COMMAND_BACKOFF = _BackoffLimits(for_call=15, unprompted=300)
 
 
 class McpUpstream:
-    """Keeps at most one connection to an MCP server, which all runs share."""
+    """Keeps at most one connection to an MCP server, which all runs of its account share."""
 
     def __init__(
         self,
@@ -74,6 +75,7 @@ class McpUpstream:
         config_path: Path | None = None,
         elicitation: ElicitationSupport | None = None,
         masker: Masker | None = None,
+        login_storage: LoginStorage | None = None,
     ):
         self.name = key.server
         self.status = Status("failed", server.problem) if server.problem else Status()
@@ -84,6 +86,7 @@ class McpUpstream:
         self._elicitation = elicitation or ElicitationSupport()
         self._masker = masker or Masker()
         self._roots: list[Json] = []
+        self._login_storage = login_storage
         self._login: McpLogin | None = None
         self._changed: Callable[[], None] = lambda: None
         self._connection: McpConnection | None = None
@@ -128,7 +131,7 @@ class McpUpstream:
 
     def destination(self) -> Destination | None:
         if self._login:
-            return Destination(self._server, login_id=self._login.id)
+            return Destination(self._server, login_id=self._login.storage.login_id)
         if self._server.url or self._server.problem:
             return None
         return Destination(self._server)
@@ -186,7 +189,7 @@ class McpUpstream:
             await asyncio.sleep(0)  # Let the other upstreams start their commands before the slow import.
             from mcp_codemode.upstreams.mcp.oauth import McpLogin
 
-            self._login = McpLogin(self._key, self._server, self._config_path)
+            self._login = McpLogin(self._key, self._server, self._config_path, self._login_storage)
 
         reasons: list[CodemodeError] = []
         for route in routes_to_try(self._server):
@@ -236,7 +239,7 @@ class McpUpstream:
         """Wait until a call needs a connection, the user logs in, or the time is up. Then wait out the back-off."""
         triggers: list[asyncio.Task[object]] = [asyncio.create_task(self._connection_wanted.wait())]
         if self._login and self.status.state == "needs login":
-            triggers.append(asyncio.create_task(self._login.wait_for_change()))
+            triggers.append(asyncio.create_task(self._login.storage.wait_for_change()))
             retry_seconds = None
         try:
             await asyncio.wait(triggers, timeout=retry_seconds, return_when=asyncio.FIRST_COMPLETED)
@@ -272,6 +275,8 @@ class McpUpstream:
         if failure is None:
             return
         message = f"{self.name} is unavailable: {failure}"
+        if isinstance(failure, AccountRequired):
+            raise AccountRequired(message, status=failure.status)
         if isinstance(failure, CallError):  # Its status and headers may tell of a rate limit.
             raise CallError(message, status=failure.status, headers=failure.headers)
         raise CallError(message)

@@ -1,15 +1,17 @@
 """A loaded spec, as tools that can be called. An operation is read in full only when it is first used."""
 
+import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from mcp_codemode.common.errors import CallError
+from mcp_codemode.common.errors import AccountRequired, CallError
 from mcp_codemode.common.models import Json, Listing, Result, Schemas, Tool, UpstreamCall
 from mcp_codemode.common.secrets import MASK, Masker
 from mcp_codemode.config.models import OpenApiServer
 from mcp_codemode.upstreams.base import UpstreamKey
+from mcp_codemode.upstreams.login_storage import LoginStorage
 from mcp_codemode.upstreams.openapi.auth import ApiAuth, ApiSecrets, Credential
 from mcp_codemode.upstreams.openapi.client import ApiClient, HttpRequest, HttpResponse
 from mcp_codemode.upstreams.openapi.next_page import request_for_next_page
@@ -52,34 +54,51 @@ class Api:
         client: ApiClient,
         secrets: ApiSecrets,
         config_path: Path | None,
+        login_storage: LoginStorage | None = None,
     ) -> None:
         """Raises `UpstreamError` if the spec and the config cannot be used together."""
         self.warnings: list[str] = []
         """What is wrong with the spec, for the log."""
         self._spec = Spec(document)
-        self._client = client
-        self._secrets = secrets
+        self._key = key
+        self._config_path = config_path
         self._converter = SchemaConverter(self._spec)
         self._operations: dict[str, _OfferedOperation] = {}
         self._plans: dict[str, RequestPlan] = {}
 
-        base_urls = BaseUrls(self._spec, server)
-        self.base_url = base_urls.base
+        self._base_urls = BaseUrls(self._spec, server)
+        self.base_url = self._base_urls.base
         operations = find_operations(self._spec, self.warnings.append)
         selected = select_operations(operations, server, key.server)
+        self._all_nodes = [operation.node for operation in operations]
+        self._selected_nodes = [operation.node for operation in selected]
+        self._use_account(server, client, secrets, login_storage)
 
+        tools = self._offer(selected, self._base_urls, find_distinctive_descriptions(operations))
+        self.listing = Listing(tuple(tools))
+        self._tools = frozenset(tools)
+
+    def for_account(
+        self, server: OpenApiServer, client: ApiClient, secrets: ApiSecrets, login_storage: LoginStorage
+    ) -> "Api":
+        """Return an API that shares this one's spec and tools, and none of its credentials. Raises `UpstreamError`."""
+        api = copy.copy(self)
+        api._use_account(server, client, secrets, login_storage)
+        return api
+
+    def _use_account(
+        self, server: OpenApiServer, client: ApiClient, secrets: ApiSecrets, login_storage: LoginStorage | None
+    ) -> None:
+        self._client = client
+        self._secrets = secrets
         self.login: ApiLogin | None = None
         if server.oauth:
             from mcp_codemode.upstreams.openapi import oauth  # It imports the MCP SDK, which takes a second.
 
-            selected_nodes = [operation.node for operation in selected]
-            self.login = oauth.ApiLogin(key, server, config_path, self._spec, base_urls, selected_nodes)
-        all_nodes = [operation.node for operation in operations]
-        self._auth = ApiAuth(self._spec, server, base_urls, client, secrets, self.login, all_nodes)
-
-        tools = self._offer(selected, base_urls, find_distinctive_descriptions(operations))
-        self.listing = Listing(tuple(tools))
-        self._tools = frozenset(tools)
+            self.login = oauth.ApiLogin(
+                self._key, server, self._config_path, self._spec, self._base_urls, self._selected_nodes, login_storage
+            )
+        self._auth = ApiAuth(self._spec, server, self._base_urls, client, secrets, self.login, self._all_nodes)
 
     def offers(self, tool: Tool) -> bool:
         """Whether this very tool, and not just one of the same name, was made from this spec."""
@@ -111,7 +130,8 @@ class Api:
         try:
             response = await self._send(request, self._auth.for_operation(plan.operation.node), call)
         except CallError as error:
-            raise CallError(masker.text(str(error)), error.outcome, status=error.status) from None
+            error_class = AccountRequired if isinstance(error, AccountRequired) else CallError
+            raise error_class(masker.text(str(error)), error.outcome, status=error.status) from None
         if response.status >= 300 and response.status != 304:
             raise to_error(response, masker)
         check_redirected_result(response, plan, masker)

@@ -42,8 +42,7 @@ class ApiSecrets:
 
     def __init__(self, server: OpenApiServer, gateway_masker: Masker | None = None) -> None:
         self.values = frozenset[str]()
-        gateway_masker = gateway_masker or Masker()
-        self.masker = Masker(frozenset(), gateway_masker.known, lambda: self.values)
+        self.masker = Masker(frozenset(), lambda: self.values, parent=gateway_masker)
         """Masks the gateway's secrets and these. It is for errors and response headers."""
         self.add(value for name, value in server.headers.items() if is_secret_name(name))
         for credential in server.auth.values():

@@ -13,11 +13,12 @@ from mcp.client.oauth import (
     Tokens,
 )
 
-from mcp_codemode.common.errors import CallError, UpstreamError
+from mcp_codemode.common.errors import AccountRequired, UpstreamError
 from mcp_codemode.common.models import Json
 from mcp_codemode.config.models import OpenApiServer
 from mcp_codemode.upstreams.base import UpstreamKey
 from mcp_codemode.upstreams.login import Login
+from mcp_codemode.upstreams.login_storage import LoginStorage
 from mcp_codemode.upstreams.oauth_steps import LoginSteps
 from mcp_codemode.upstreams.openapi.spec import Spec, list_at, object_at, text_at
 from mcp_codemode.upstreams.openapi.urls import BaseUrls, origin
@@ -34,9 +35,10 @@ class ApiLogin(Login):
         spec: Spec,
         base_urls: BaseUrls,
         operations: Iterable[Json],
+        storage: LoginStorage | None,
     ) -> None:
         """Raises `UpstreamError` if the spec has no flow to log in with."""
-        super().__init__(key, base_urls.base, server, config_path)
+        super().__init__(key, base_urls.base, server, config_path, storage)
         self._steps = _StepsWithoutIssuer()
         self.scheme, flow = _find_code_flow(spec)
         token_url = base_urls.oauth_url(text_at(flow, "tokenUrl"))
@@ -56,7 +58,7 @@ class ApiLogin(Login):
         rejected_token = rejected.removeprefix("Bearer ") if rejected else None
         token = await self.token(rejected_token)
         if token is None:
-            raise CallError(f"{self._name} needs a login: run `{self.command}`", status=401)
+            raise AccountRequired(f"{self._name} needs a login: {self.storage.advice}", status=401)
         return f"Bearer {token}"
 
     def _settings(self) -> ServerSettings:
@@ -71,10 +73,9 @@ class ApiLogin(Login):
             token_params={"resource": None},
         )
 
-    async def _authorize(self) -> None:
+    async def _prepare(self) -> None:
         if not self._oauth.client_id:
             raise UpstreamError(self._how_to_register(self._metadata.issuer))
-        await super()._authorize()
 
 
 class _StepsWithoutIssuer(LoginSteps):

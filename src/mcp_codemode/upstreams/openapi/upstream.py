@@ -15,9 +15,11 @@ import anyio
 from mcp_codemode.common.errors import CallError, UpstreamError
 from mcp_codemode.common.models import Json, Listing, Prompt, Result, Status, UpstreamCall
 from mcp_codemode.common.secrets import Masker
+from mcp_codemode.config.caller_references import without_placeholders
 from mcp_codemode.config.models import OpenApiServer
 from mcp_codemode.upstreams.base import LIST_RESOURCES, READ_RESOURCE, UpstreamKey
 from mcp_codemode.upstreams.identity import Destination
+from mcp_codemode.upstreams.login_storage import LoginStorage
 from mcp_codemode.upstreams.masked import has_masked_tool_name
 from mcp_codemode.upstreams.openapi.api import Api
 from mcp_codemode.upstreams.openapi.auth import ApiSecrets
@@ -41,8 +43,15 @@ class OpenApiUpstream:
     """Loads one API's spec, and passes each call to the `Api` that was made from it."""
 
     def __init__(
-        self, key: UpstreamKey, server: OpenApiServer, config_path: Path | None = None, masker: Masker | None = None
+        self,
+        key: UpstreamKey,
+        server: OpenApiServer,
+        config_path: Path | None = None,
+        masker: Masker | None = None,
+        login_storage: LoginStorage | None = None,
+        apis: list[Api] | None = None,
     ) -> None:
+        """`apis` is the list to add the loaded APIs to, so that callers' upstreams can use them too."""
         self.name = key.server
         self.status = Status("failed", server.problem) if server.problem else Status()
         self.listing: Listing | None = None
@@ -52,8 +61,9 @@ class OpenApiUpstream:
         self._masker = masker or Masker()
         self._client = ApiClient(server.ca_file)
         self._secrets = ApiSecrets(server, self._masker)
-        self._source = SpecSource(key.server, server, self._client)
-        self._apis: list[Api] = []
+        self._login_storage = login_storage
+        self._source = SpecSource(key.server, without_placeholders(server), self._client)
+        self._apis = [] if apis is None else apis
         """The cached spec's API, then the live spec's. A run that began with the first keeps calling its tools."""
         self._cached_document: Json | None = None
         """The cached spec while it is in use, so that a live spec that is equal need not be built again."""
@@ -76,13 +86,7 @@ class OpenApiUpstream:
         for api in self._apis:
             if api.offers(call.tool):
                 return await api.call(call)
-        if call.tool is LIST_RESOURCES:
-            return Result(b"[]")
-        if call.tool is READ_RESOURCE:
-            raise CallError(f"{self.name} is an HTTP API, which has operations and no resources.")
-        if isinstance(call.tool, Prompt):
-            raise CallError(f"{self.name} is an HTTP API, which has no prompts.")
-        raise CallError(f"Not sent: {self.name} has no operation {call.tool.name!r}.")
+        return answer_without_operation(self.name, call)
 
     def set_roots(self, roots: list[Json]) -> None:
         """An API has no use for roots."""
@@ -91,7 +95,7 @@ class OpenApiUpstream:
         if not self._apis:
             return None
         api = self._apis[-1]
-        login_id = api.login.id if api.login else None
+        login_id = api.login.storage.login_id if api.login else None
         return Destination(self._server, api.base_url, login_id)
 
     def secrets(self) -> frozenset[str]:
@@ -167,7 +171,9 @@ class OpenApiUpstream:
 
     def _build_api(self, document: Json, masker: Masker, is_from_cache: bool) -> Api:
         """Build an API, and cache a remote spec. Calls are made from the real spec, and all else from a masked copy."""
-        api = Api(self._key, document, self._server, self._client, self._secrets, self._config_path)
+        api = Api(
+            self._key, document, self._server, self._client, self._secrets, self._config_path, self._login_storage
+        )
         masked_document = masker.value(document)
         holds_secrets = masked_document is not document
         if holds_secrets:
@@ -189,7 +195,7 @@ class OpenApiUpstream:
     async def _set_ready_or_needs_login(self, connect_seconds: float | None = None) -> None:
         login = self._apis[-1].login
         if login and await _lacks_token(login):
-            self._set_status(Status("needs login", f"it needs a login: run `{login.command}`"))
+            self._set_status(Status("needs login", f"it needs a login: {login.storage.advice}"))
         else:
             self._set_status(Status("ready", connect_seconds=connect_seconds))
 
@@ -197,8 +203,19 @@ class OpenApiUpstream:
         while self.status.state == "needs login":
             login = self._apis[-1].login
             assert login
-            await login.wait_for_change()
+            await login.storage.wait_for_change()
             await self._set_ready_or_needs_login()
+
+
+def answer_without_operation(name: str, call: UpstreamCall) -> Result:
+    """Answer a call that is to none of an API's operations. Raises `CallError`, unless it lists the resources."""
+    if call.tool is LIST_RESOURCES:
+        return Result(b"[]")
+    if call.tool is READ_RESOURCE:
+        raise CallError(f"{name} is an HTTP API, which has operations and no resources.")
+    if isinstance(call.tool, Prompt):
+        raise CallError(f"{name} is an HTTP API, which has no prompts.")
+    raise CallError(f"Not sent: {name} has no operation {call.tool.name!r}.")
 
 
 async def _lacks_token(login: "Login") -> bool:
