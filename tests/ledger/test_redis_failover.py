@@ -222,7 +222,7 @@ class Caller:
 async def test_the_primary_is_killed_under_30_callers_who_are_writing(world, hosted):
     callers = [Caller(f"caller{number}") for number in range(30)]
     tokens = {caller.name: {"token": f"the-token-of-{caller.name}-0123"} for caller in callers}
-    config = world.config(store=hosted.restricted_url, http={"callers": tokens})
+    config = world.config(server={"shared": True}, store=hosted.restricted_url, http={"callers": tokens})
     stop = asyncio.Event()
 
     async def connect_and_write(caller):
