@@ -40,6 +40,11 @@ class WorkerLauncher:
         self._exits: set[asyncio.Future[int]] = set()
         """For each worker that has been killed, a future that is done once its process is reaped."""
 
+    @property
+    def process_count(self) -> int:
+        """How many workers have a process, which one that was killed has until it is reaped."""
+        return len(self._live_workers) + len(self._exits)
+
     async def start_first(self) -> WorkerProcess:
         """Start a worker, and find out whether this machine may run compiled code."""
         _make_private(self._cache_folder)

@@ -1,4 +1,4 @@
-"""The pool of workers. A run waits for a worker that is about to be free, and never for one that is stuck."""
+"""The pool of workers. A run waits for a worker that is about to be free, and below its limit for no other."""
 
 import asyncio
 import contextlib
@@ -56,13 +56,19 @@ class Interpreter:
 class Sandbox:
     """Runs scripts. Entering returns at once; the image is compiled and workers are started in the background."""
 
-    def __init__(self, cache_dir: Path, *, memory_mb: int = 512, packages: Sequence[Path] = ()) -> None:
-        """Scripts can read all that is in the folders of `packages`, and import from them."""
+    def __init__(
+        self, cache_dir: Path, *, memory_mb: int = 512, packages: Sequence[Path] = (), max_workers: int | None = None
+    ) -> None:
+        """Scripts can read all that is in the folders of `packages`, and import from them.
+
+        `max_workers` bounds the processes, warm ones and sessions' included. Past it, a run waits for one to be free.
+        """
         mounts = [LIBRARY_FOLDER]
         mounts += [folder.absolute() for folder in packages if is_readable_folder(folder)]
         self.packages = packages_in(mounts)
         """The top-level names of the libraries, of what they depend on, and of the user's packages."""
         self._memory_mb = memory_mb
+        self._max_workers = max_workers
         self._launcher = WorkerLauncher(cache_dir.absolute() / "sandbox", memory_mb, mounts, self._on_worker_end)
         self._is_open = False
 
@@ -193,6 +199,9 @@ class Sandbox:
             free_processors = _PROCESSORS - sum(_is_likely_to_end_soon(run, now) for run in self._runs)
             wanted = max(wanted, min(len(self._waiters), free_processors))
             self._growth_timer = asyncio.get_running_loop().call_later(_BLOCKED_SECONDS, self._grow)
+        if self._max_workers is not None:
+            # A worker that is starting may be counted twice. That only puts off the next start until it is ready.
+            wanted = min(wanted, self._max_workers - self._launcher.process_count)
         for _ in range(wanted - len(self._later_starts)):
             self._later_starts.add(asyncio.create_task(self._add_worker()))
 

@@ -70,7 +70,10 @@ class GatewayRuntime:
         self.config = config
         self.config_changes = ConfigChangeDetector(config.path, config.digest)
         self.sandbox = Sandbox(
-            files.cache_dir(), memory_mb=settings.limits.memory_mb, packages=settings.sandbox.packages
+            files.cache_dir(),
+            memory_mb=settings.limits.memory_mb,
+            packages=settings.sandbox.packages,
+            max_workers=settings.http.max_workers if config.is_for_http else None,
         )
         self.saved = SavedFolder(config, self.sandbox)
         self.upstreams = GatewayUpstreams(config, self.saved.offered)

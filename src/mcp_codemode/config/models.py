@@ -230,6 +230,7 @@ class Http(Model):
     allowed_origins: tuple[str, ...] = ()
     max_runs: int = Field(default=8, ge=1)
     max_queued: int = Field(default=32, ge=0)
+    max_workers: int = Field(default=32, ge=2)
 
     @property
     def has_callers(self) -> bool:

@@ -17,6 +17,7 @@ _RESTART_KEYS = (
     ("http", "encryption_key"),
     ("http", "max_runs"),
     ("http", "max_queued"),
+    ("http", "max_workers"),
 )
 M = TypeVar("M", bound=Model)
 

@@ -6,6 +6,7 @@ A request passes through these modules, in this order:
     resolver.py     Finds the previous run that the request refers to (lookup.py), and acts on decide.py's answer.
     run.py          One run, in a task of its own. state.py has its states.
     execution.py    Prepares and checks the script, and runs it in the sandbox. script_api/ answers the script.
+    worker_limit.py Gives an HTTP caller's run one of the workers that all callers share.
     waiter.py       Keeps the request waiting until the run is done or moves to the background.
     reply.py        Turns the outcome into text.
 

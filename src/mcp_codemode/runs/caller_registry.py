@@ -16,6 +16,7 @@ from mcp_codemode.runs.callers import CallerState, RunLimiter
 from mcp_codemode.runs.services import Services
 from mcp_codemode.runs.session_names import SessionNames
 from mcp_codemode.runs.sessions import Sessions
+from mcp_codemode.runs.worker_limit import WorkerLimit
 from mcp_codemode.upstreams.account import CallerAccount
 from mcp_codemode.upstreams.caller_group import CallerUpstreams
 
@@ -79,6 +80,7 @@ class CallerRegistry:
         self.new_account: Callable[[str], CallerAccount] = CallerAccount
         self.on_forget: list[Callable[[str], None]] = []
         """Each is called with a caller's name, to drop what it keeps for them."""
+        self.workers = WorkerLimit(config.codemode.http.max_workers)
         self._config = config
         self._services = services
         self._catalog = catalog
@@ -177,7 +179,9 @@ class CallerRegistry:
                 sessions = absent.sessions
                 upstreams.stopped_when_idle = absent.stopped_servers
         shapes = LearnedShapes(records, name, self._server_identities)
-        state = CallerState(identity, self._new_rules(identity), catalog, self._new_limiter(name), sessions, shapes)
+        limiter = self._new_limiter(name)
+        workers = None if name == LOCAL else self.workers
+        state = CallerState(identity, self._new_rules(identity), catalog, limiter, sessions, shapes, workers)
         self._known[name] = _KnownCaller({identity: state}, upstreams)
         return self._known[name]
 

@@ -13,6 +13,7 @@ from mcp_codemode.common.callers import Identity
 from mcp_codemode.common.errors import Refusal
 from mcp_codemode.common.secrets import Masker
 from mcp_codemode.runs.sessions import Sessions
+from mcp_codemode.runs.worker_limit import WorkerLimit
 from mcp_codemode.upstreams.group import UpstreamGroup
 
 
@@ -35,10 +36,14 @@ class RunLimiter:
     def has_runs(self) -> bool:
         return self._admitted > 0
 
-    def check(self) -> None:
-        """Raise `Refusal` if a new run could not even queue."""
+    def check_open(self) -> None:
+        """Raise `Refusal` if the gateway is shutting down."""
         if self._closing.is_set():
             raise Refusal("The gateway is shutting down. Nothing ran; retry in a moment.")
+
+    def check(self) -> None:
+        """Raise `Refusal` if a new run could not even queue."""
+        self.check_open()
         capacity = self._max_running + self._max_queued
         if self._is_lending:
             capacity += 1
@@ -55,8 +60,7 @@ class RunLimiter:
         try:
             await self._slots.acquire()
             try:
-                if self._closing.is_set():  # The shutdown began while the run was queued.
-                    self.check()
+                self.check_open()  # The shutdown may have begun while the run was queued.
                 yield
             finally:
                 self._release(run_id)
@@ -86,7 +90,7 @@ class RunLimiter:
 
 @dataclass(eq=False)
 class CallerState:
-    """Everything that belongs to one caller. Callers share none of it.
+    """Everything that belongs to one caller. Callers share none of it but `workers`.
 
     A caller whose tokens name different groups has one of these for each. They differ in `identity` and `policy` alone.
     """
@@ -97,6 +101,8 @@ class CallerState:
     limiter: RunLimiter
     sessions: Sessions
     shapes: LearnedShapes
+    workers: WorkerLimit | None
+    """The limit that all HTTP callers share. The local caller has none."""
     discovery: DiscoveryMemory = field(default_factory=DiscoveryMemory)
     listing_deadline: float | None = None
     """When the wait for servers with no listing ends. It begins at the caller's first need of the catalog."""

@@ -1,6 +1,8 @@
-"""Takes a run's script from its text to its outcome: repair, session, pre-flight, checks of a resume, sandbox."""
+"""Takes a run's script from its text to its outcome: session, worker, repair, pre-flight, resume checks, sandbox."""
 
 import dataclasses
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from codemode_sandbox import Clock, Failure, Job, Outcome
@@ -17,6 +19,7 @@ from mcp_codemode.runs.same_server import check_servers
 from mcp_codemode.runs.script_api.handlers import RehearsalRequestHandler, RunControl, ScriptRequestHandler
 from mcp_codemode.runs.services import Services
 from mcp_codemode.runs.sessions import Session
+from mcp_codemode.runs.worker_limit import RunWorkerRequest
 from mcp_codemode.scripts.prepare import preflight
 from mcp_codemode.scripts.prepare.script import Script, prepare
 
@@ -26,21 +29,38 @@ PREFLIGHT_SECONDS = 10
 
 async def execute_script(services: Services, control: RunControl, run: Run, context: RunContext) -> None:
     """The work of a run that has a script. It fills in the run's reply, or raises `Refusal`."""
-    script = await _prepare_script(services, run)
-    session_name = run.plan.owner.session
-    if not session_name:
-        await _Execution(services, control, run, context, script, session=None).execute()
-        return
-    async with run.caller.sessions.use(session_name, run.reply.notes) as session:
-        await _Execution(services, control, run, context, script, session).execute()
-        session.has_succeeded = run.reply.ok
-
-
-async def _prepare_script(services: Services, run: Run) -> Script:
     if run.plan.refusal:
         raise Refusal(run.plan.refusal)
     if not run.plan.code.strip():
         raise Refusal("`code` is empty. Send a Python script, such as print(describe_tool()).")
+    session_name = run.plan.owner.session
+    if not session_name:
+        async with _worker_for(run, session=None):
+            script = await _prepare_script(services, run)
+            await _Execution(services, control, run, context, script, session=None).execute()
+        return
+    sessions = run.caller.sessions
+    # The turn comes first, so that a run holds no worker while it waits for its session.
+    async with sessions.take_turn(session_name) as session, _worker_for(run, session):
+        script = await _prepare_script(services, run)
+        async with sessions.with_interpreter(session_name, session, run.reply.notes):
+            await _Execution(services, control, run, context, script, session).execute()
+            session.has_succeeded = run.reply.ok
+
+
+@asynccontextmanager
+async def _worker_for(run: Run, session: Session | None) -> AsyncIterator[None]:
+    """Hold one of the workers that HTTP callers share. Raises `Refusal`."""
+    caller = run.caller
+    if caller.workers is None:
+        yield
+        return
+    async with caller.workers.hold(RunWorkerRequest(run.id, caller.name, run.plan.code, session, run.stop)):
+        caller.limiter.check_open()  # The shutdown may have begun while the run was queued.
+        yield
+
+
+async def _prepare_script(services: Services, run: Run) -> Script:
     script = await prepare(run.plan.code, services.sandbox)
     if script.repairs:
         run.reply.notes.append(f"repaired: {', '.join(script.repairs)}")

@@ -4,7 +4,7 @@ When a session is lost, the next run in it is always told, even after a restart 
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -18,8 +18,10 @@ MAX_SESSIONS = 8
 IDLE_SECONDS = 30 * 60
 MAX_NAME_CHARS = 100
 
+_WORKER_STOPPED = "its worker stopped"
 
-@dataclass
+
+@dataclass(eq=False)
 class Session:
     """One session. The object outlives its interpreter, so that it can say why the variables are gone."""
 
@@ -30,6 +32,9 @@ class Session:
     """Its scripts that spell a secret, which a later script may then send."""
     loss_reason: str | None = None
     """Why its variables are gone, until a run has been told."""
+    on_loss: Callable[[], None] | None = None
+    is_registered: bool = False
+    """Whether it has ever had an interpreter in this gateway."""
 
     run_count: int = 0
     """How many runs are using it or waiting for it."""
@@ -52,6 +57,13 @@ class Session:
             self.interpreter = None
             self.bound_names = set()
             self.loss_reason = reason
+            if self.on_loss:
+                self.on_loss()
+
+    def evict(self, reason: str) -> None:
+        """Give up the worker. If that has stopped already, the next run is told so instead."""
+        if self.interpreter:
+            self.lose(reason if self.interpreter.alive else _WORKER_STOPPED)
 
 
 class Sessions:
@@ -63,25 +75,33 @@ class Sessions:
         self._sessions: dict[str, Session] = {}  # Least recently used first.
 
     @asynccontextmanager
-    async def use(self, name: str, notes: list[str]) -> AsyncIterator[Session]:
-        """Wait until the session is free, and hold it with a live interpreter. Raises `Refusal`."""
+    async def take_turn(self, name: str) -> AsyncIterator[Session]:
+        """Wait until the session is free, and hold it. Raises `Refusal`."""
         if len(name) > MAX_NAME_CHARS:
             raise Refusal(f"A session's name can have at most {MAX_NAME_CHARS} characters. Nothing ran.")
-        is_new = name not in self._sessions
-        session = Session() if is_new else self._sessions.pop(name)
+        if name not in self._sessions:
+            self._forget_oldest_names()
+        session = self._sessions.pop(name, None) or Session()
         self._sessions[name] = session
         session.run_count += 1
         try:
             await _acquire(name, session)
             try:
-                await self._ensure_interpreter(name, session, is_new=is_new)
                 yield session
             finally:
-                if session.on_trial:
-                    self._end_trial(name, session, notes)
                 _release(session)
         finally:
             session.run_count -= 1
+
+    @asynccontextmanager
+    async def with_interpreter(self, name: str, session: Session, notes: list[str]) -> AsyncIterator[None]:
+        """Give a live interpreter to the session whose turn the run holds. Raises `Refusal`."""
+        try:
+            await self._ensure_interpreter(name, session)
+            yield
+        finally:
+            if session.on_trial:
+                self._end_trial(name, session, notes)
 
     def mark_in_background(self, name: str, run_id: str) -> None:
         """Note that the run in this session has moved to the background, so that no other run waits behind it."""
@@ -103,24 +123,22 @@ class Sessions:
         for session in self._sessions.values():
             session.lose("the gateway stopped")
 
-    async def _ensure_interpreter(self, name: str, session: Session, *, is_new: bool) -> None:
-        if session.idle_timer:
-            session.idle_timer.cancel()
+    async def _ensure_interpreter(self, name: str, session: Session) -> None:
         if session.interpreter and not session.interpreter.alive:
-            session.lose("its worker stopped")
+            session.lose(_WORKER_STOPPED)
         if session.interpreter:
             return
 
         busy_count = sum(other.run_count > 0 for other in self._sessions.values())
         if busy_count > MAX_SESSIONS:
             raise Refusal(f"Busy: all {MAX_SESSIONS} of your sessions are running scripts. Nothing ran.")
-        self._forget_oldest_names()
         session.interpreter = await self._sandbox.interpreter()
         session.on_trial = True
         session.has_succeeded = False
         earlier_loss = await self._names.register(name)
-        if earlier_loss and is_new:  # Otherwise this gateway knows better why the session was lost.
+        if earlier_loss and not session.is_registered:  # Otherwise this gateway knows better why the session was lost.
             session.loss_reason = earlier_loss
+        session.is_registered = True
 
     def _forget_oldest_names(self) -> None:
         for name, session in list(self._sessions.items())[:-MAX_REMEMBERED]:
@@ -154,6 +172,8 @@ async def _acquire(name: str, session: Session) -> None:
             )
         await session.changed.wait()
     session.in_use = True
+    if session.idle_timer:
+        session.idle_timer.cancel()
 
 
 def _release(session: Session) -> None:

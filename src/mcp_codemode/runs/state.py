@@ -16,7 +16,7 @@ class RunPhase(Enum):
     """How far a run has got with its work."""
 
     QUEUED = auto()
-    """The run is waiting for one of its caller's slots, or for its session."""
+    """The run is waiting for one of its caller's slots, for its session, or for a worker."""
     RUNNING = auto()
     FINISHING = auto()
     """The script has ended and the run is shutting down. It can no longer be stopped."""

@@ -12,6 +12,12 @@ LINGER_SECONDS = 3
 QUICK_WAIT_SECONDS = 0.05
 """A script whose waits are shorter than this is as busy as one that computes, and may be about to finish too."""
 
+_BUSY = StopReason(
+    "failed",
+    "Busy: the run was still queued when its time was up (http.maxWorkers, http.maxRuns). Nothing ran; retry later. "
+    "If your own runs are in the way, send a script that only calls list_runs() or stop_run(id).",
+)
+
 
 class RunWaiter:
     """One request's wait for one run."""
@@ -21,12 +27,14 @@ class RunWaiter:
         self._client = client
         self._closing = closing
         self._started_it = started_it
+        self._since = time.monotonic()
 
     async def wait(self, deadline: float | None) -> None:
         """Return when the run is done or, some time after the deadline, when it can go on without this request."""
         run = self._run
         timeout = None if deadline is None else max(0, deadline - time.monotonic())
         await asyncio.wait([run.task], timeout=timeout)
+        await self._stop_if_still_queued()
 
         linger_until = None
         while run.state.phase is not RunPhase.DONE:
@@ -42,6 +50,33 @@ class RunWaiter:
             elif self._leave_or_stop():
                 return
 
+    async def _stop_if_still_queued(self) -> None:
+        """Answer an HTTP caller with "Busy" before their host gives up."""
+        if not self._lacks_worker():
+            return
+        # With a very short `runSeconds`, a run may reach the deadline before it has even asked for a worker.
+        seconds = self._since + LINGER_SECONDS - time.monotonic()
+        if seconds > 0:
+            await self._wait_for_change(timeout=seconds)
+        if self._lacks_worker():
+            self._run.stop(_BUSY)
+
+    def _lacks_worker(self) -> bool:
+        run = self._run
+        workers = run.caller.workers
+        if workers is None or run.state.phase is not RunPhase.QUEUED:
+            return False
+        return workers.granted_at(run.id) is None
+
+    def _can_outlast_request(self) -> bool:
+        """Return whether the run may go to the background. Only a reply can tell the user of a question on the page."""
+        run = self._run
+        if run.limits.has_background or run.waits_for_approvals_page:
+            return True
+        # A run that was queued for long would reach its own time limit only after its host has given up.
+        granted_at = run.caller.workers.granted_at(run.id) if run.caller.workers else None
+        return granted_at is not None and granted_at - self._since > LINGER_SECONDS
+
     def _may_leave(self) -> bool:
         """Return whether the request could be answered with "Still running" now."""
         run = self._run
@@ -49,9 +84,8 @@ class RunWaiter:
             return False
         if not self._client.is_present:
             return False
-        if self._started_it and not run.limits.has_background:
-            # The run ends at its own time limit. But only a reply can tell the user of a question on the page.
-            return run.waits_for_approvals_page
+        if self._started_it:
+            return self._can_outlast_request()  # Otherwise the run ends at its own time limit.
         return True
 
     def _seconds_until_leaving(self, linger_until: float) -> float:
@@ -73,7 +107,7 @@ class RunWaiter:
     def _leave_or_stop(self) -> bool:
         """Let the run go on without this request, and return True. If it cannot go on, stop it and return False."""
         run = self._run
-        if not run.limits.has_background and not run.waits_for_approvals_page:
+        if not self._can_outlast_request():
             return True  # The request that started the run is still waiting for it.
         if self._closing.is_set():
             run.stop(CUT_OFF)
