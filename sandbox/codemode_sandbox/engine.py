@@ -20,6 +20,17 @@ _WASM_STACK_BYTES = 2 * 2**20
 # Several installed versions may share one cache.
 _KEPT_FILES = 4
 _CHECKSUM_BYTES = 4
+# Without these, all processors of x86-64-v3 or later compile the same code, and can load each other's.
+_UNUSED_X86_FEATURES = (
+    "has_apx",
+    "has_avx_vnni",
+    "has_avx512bitalg",
+    "has_avx512dq",
+    "has_avx512f",
+    "has_avx512vbmi",
+    "has_avx512vl",
+    "has_avx512vnni",
+)
 
 
 def make_engine(mode: str) -> wasmtime.Engine:
@@ -29,11 +40,17 @@ def make_engine(mode: str) -> wasmtime.Engine:
         config.macos_use_mach_ports = False
     if mode == "interpreter":
         config.target = "pulley64"
+    elif platform.machine() in ("x86_64", "AMD64"):
+        for feature in _UNUSED_X86_FEATURES:
+            config.cranelift_flag_set(feature, "false")
     return wasmtime.Engine(config)
 
 
 def load(engine: wasmtime.Engine, folder: str, version: str, mode: str, *, verify: bool) -> Component | None:
-    """Return the compiled image, or None if it is missing or damaged. `verify` checks its checksum first."""
+    """Return the compiled image, or None if it is missing, damaged, or needs more than this processor has.
+
+    `verify` checks its checksum first.
+    """
     path = _compiled_path(folder, version, mode)
     try:
         if verify and not _is_intact(path):
@@ -77,22 +94,14 @@ def _delete_old_files(folder: Path) -> None:
 
 
 def _compiled_path(folder: str, version: str, mode: str) -> Path:
-    """Name the compiled file after all that its code depends on."""
+    """Name the compiled file after all that its code depends on, except the processor's features.
+
+    The file lists those that it needs, and wasmtime refuses to load it on a processor that lacks one.
+    """
     # The name of its metadata folder gives wasmtime's version without the cost of importing importlib.metadata.
     release = sorted(found.name for found in Path(wasmtime.__file__).parent.parent.glob("wasmtime-*-info"))
-    settings = zlib.crc32(
-        repr((release, _WASM_STACK_BYTES, sys.platform, platform.machine(), _cpu_features())).encode()
-    )
+    settings = zlib.crc32(repr((release, _WASM_STACK_BYTES, sys.platform, platform.machine())).encode())
     return Path(folder, f"v1-{version}-{settings:08x}-{mode}.cwasm")
-
-
-def _cpu_features() -> str:
-    try:
-        with open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:
-            return next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    except OSError:
-        # Wasmtime itself refuses code that needs a feature which this processor lacks.
-        return ""
 
 
 def _is_intact(path: Path) -> bool:

@@ -83,7 +83,7 @@ class WorkerLauncher:
         return worker
 
     async def _start_if_compiled(self, *, verify: bool) -> WorkerProcess | None:
-        """Return a worker that is ready, or None if the compiled file is missing or damaged."""
+        """Return a worker that is ready, or None if the compiled file is missing, damaged or for another processor."""
         # These are the arguments of `worker.main`.
         arguments = [*self._image_arguments(), str(self._memory_mb), "verify" if verify else ""]
         arguments += map(str, self._mounts)
