@@ -23,9 +23,11 @@ LIBRARY = "docs/guides/library.md"
 LONG_JOBS = "docs/guides/long-jobs.md"
 SAVED_SCRIPTS = "docs/guides/saved-scripts.md"
 SCHEDULED_JOBS = "docs/guides/scheduled-jobs.md"
+TEAM = "docs/guides/team.md"
 WRAP_AN_API = "docs/guides/wrap-an-api.md"
 
-WITH_COMMANDS = {page for page in PAGES if texts(page, "console")}
+WITH_COMMANDS = {page for page in PAGES if texts(page, "console")} - {TEAM}
+"""The team's guide needs a browser, so tests/team/test_browser.py follows it."""
 WITH_STANDARD_ERROR = {BULK_CHANGE, "docs/guides/resume.md"}
 """These transcripts also show prompts and hints, which go to standard error."""
 ON_THE_LIBRARY_API = {"docs/reference/openapi.md", "docs/reference/paging.md"}
