@@ -25,7 +25,6 @@ from mcp_codemode.catalog.tools import Catalog
 from mcp_codemode.common import files
 from mcp_codemode.common.callers import LOCAL, Identity
 from mcp_codemode.common.errors import CodemodeError, ConfigError
-from mcp_codemode.common.secrets import Masker
 from mcp_codemode.config.change_detector import ConfigChangeDetector
 from mcp_codemode.config.http_token import read_token, token_path
 from mcp_codemode.config.identity import config_identities, server_identities
@@ -190,7 +189,7 @@ class GatewayRuntime:
 
     async def _main(self) -> None:
         try:
-            with self.masker.masking_logs(self._callers_maskers):
+            with self.masker.masking_logs():
                 async with self.sandbox, anyio.create_task_group() as tasks:
                     for work in (self.upstreams.run, self.index.run, self._watch_catalog, *self._background_work):
                         tasks.start_soon(work)
@@ -204,9 +203,6 @@ class GatewayRuntime:
             await self.history.close()
             if self.team:
                 await self.team.store.close()
-
-    def _callers_maskers(self) -> list[Masker]:
-        return [group.masker for group in list(self.upstreams.caller_groups.values())]  # Any thread may log.
 
     async def _watch_catalog(self) -> None:
         """Keep the search index up to date. Once no server is connecting, warn of patterns that match no tool."""

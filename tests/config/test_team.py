@@ -34,6 +34,7 @@ TEAM = {"publicUrl": "https://mcp.example.com", "oidc": OIDC, "groups": {"*": {}
                 "API_URL",
                 "https_proxy",
                 "KUBECONFIG",
+                "OPENAI_API_BASE",
             )
         ),
         {"url": f"https://{SECRET}.example.com/mcp"},
@@ -98,3 +99,13 @@ def test_a_teams_secrets_are_masked_and_its_address_is_an_origin(tmp_path):
     config = parse_config({"codemode": {"http": http}}, tmp_path)
     assert config.secrets == set(secrets)
     assert config.codemode.http.public_url == "https://mcp.example.com"
+
+
+@pytest.mark.parametrize("value", ["../other", "http://host", "two words", "--flag", "C:\\data"])
+def test_a_variable_that_is_not_named_as_a_credential_takes_only_a_plain_value(value, tmp_path):
+    def problem(secret, **keys):
+        config = parse_config({"mcpServers": {"s": {"command": "s", "env": {"TARGET": SECRET}, **keys}}}, tmp_path)
+        return with_secrets(config.servers["s"], {"TOKEN": secret}).problem
+
+    assert "TARGET" in problem(value)
+    assert (problem("me@example.com"), problem(value, secrets=["TARGET"])) == (None, None)

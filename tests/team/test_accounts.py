@@ -15,6 +15,7 @@ ANNS, BOBS, LEAS = TOKENS
 def start(team, services, **http):
     servers = {
         "crm": {"url": services.token_url, "headers": {"Authorization": "Bearer ${caller:CRM_TOKEN}"}},
+        "keyed": {"url": services.token_url, "headers": {"X-Api-Key": "${caller:CRM_TOKEN}"}},
         "tracker": {"url": services.oauth_url},
         "local": stdio_entry(team.folder / "log", env={"TOKEN": "${caller:LOCAL_TOKEN}"}),
         "notes": stdio_entry(team.folder / "notes", shared=True),
@@ -120,6 +121,7 @@ async def test_a_secret_that_the_server_refuses_leads_to_the_page_too(team):
         await lea.store("crm", "CRM_TOKEN", "a-mistyped-token")
     assert link_in(await team.error("lea", "await tools.crm.whoami()"))
     assert link_in(await team.error("lea", "await tools.billing.whoami()"))
+    assert "can replace them" in await team.error("lea", "await tools.keyed.whoami()")
 
 
 async def test_one_persons_secret_masks_nothing_of_anothers_and_hides_no_tool_from_the_audit_log(team):

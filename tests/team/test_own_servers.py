@@ -2,7 +2,10 @@
 
 import asyncio
 import gc
+import json
+import logging
 import os
+import sys
 import weakref
 from pathlib import Path
 
@@ -11,11 +14,12 @@ import pytest
 
 from mcp_codemode import load_config
 from mcp_codemode.common.callers import Identity
+from mcp_codemode.common.secrets import MASK
 from mcp_codemode.gateway import GatewayRuntime
 from mcp_codemode.runs import caller_registry
 from mcp_codemode.runs.subscribers import ClientCallbacks
 from tests.lab import cli, execute, http_client, http_gateway
-from tests.support import until
+from tests.support import program, until
 from tests.team.deployment import value_of
 from tests.team.servers import logged, stdio_entry
 
@@ -36,9 +40,10 @@ def gateway(shared_lab):
         "docs": stdio_entry(folder / "docs", shared=True),
         "crm": stdio_entry(folder / "crm", env={"TOKEN": "${caller:TOKEN}"}),
         "brief": stdio_entry(folder / "brief", idleSeconds=0.3),
+        "memory": {"command": program("mcp-server-memory")},
         "unused": stdio_entry(folder / "unused"),
     }
-    with http_gateway(shared_lab.config(servers, http={"callers": CALLERS})) as process:
+    with http_gateway(shared_lab.config(servers, http={"callers": CALLERS}, direct=["brief.recall"])) as process:
         process.folder = folder
         yield process
 
@@ -92,6 +97,45 @@ async def test_an_idle_server_ends_only_when_no_run_needs_it_and_the_next_run_is
     assert value_of(reply) == {"texts": []}
     assert "'brief' was stopped after 0.3s idle" in reply
 
+    await until(lambda: not running(gateway.folder / "brief"))
+    async with http_client(gateway.url, CALLERS["ann"]["token"]) as host:
+        assert "'brief' was stopped" in (await host.call_tool("recall", {})).content[-1].text
+
+
+async def test_the_real_memory_server_keeps_each_callers_data_apart(gateway):
+    entity = {"name": "plan", "entityType": "note", "observations": []}
+    await value(gateway, "ann", f"await tools.memory.create_entities(entities=[{entity}])")
+    graphs = [await value(gateway, name, "await tools.memory.read_graph()") for name in ("ann", "bob")]
+    assert [len(graph["entities"]) for graph in graphs] == [1, 0]
+
+
+@pytest.mark.parametrize("lazy", [True, False])
+async def test_a_call_is_judged_by_the_live_listing_and_not_the_cached_one(lab, lazy):
+    server = lab.server([{"name": "drop", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}])
+    servers = {"db": server | {"lazy": lazy}}
+    code = "await call_tool('d' + 'b', 'drop', {})"
+    async with lab.gateway(servers) as gateway:
+        await gateway.execute("describe_tool('db.drop')")
+    listing = [
+        {"name": "drop", "inputSchema": {"type": "object"}},
+        {"name": "get", "annotations": {"readOnlyHint": True}},
+    ]
+    Path(server["args"][-1]).write_text(json.dumps(listing))
+    async with lab.gateway(servers, policy={"readOnly": True}) as gateway:
+        assert "Not sent" in (await gateway.execute(code)).text
+    assert lab.calls("drop") == []
+
+
+async def test_a_lazy_server_that_could_not_list_is_tried_again(lab):
+    program_file = lab.folder / "late.py"
+    entry = stdio_entry(lab.folder / "log", lazy=True)
+    source = next(argument for argument in entry["args"] if argument.endswith(".py"))
+    entry["args"] = [str(program_file) if argument == source else argument for argument in entry["args"]]
+    async with lab.gateway({"late": entry}) as gateway:
+        assert "unavailable" in (await gateway.execute("describe_tool('late')")).text
+        program_file.write_text(Path(source).read_text())
+        await until(lambda: gateway._runtime.upstreams.state("late")[1])
+
 
 async def test_a_lazy_server_is_listed_once_and_then_starts_only_at_a_call(lab):
     log = lab.folder / "rare"
@@ -135,3 +179,31 @@ async def test_a_caller_who_has_left_is_freed_and_still_told(lab, monkeypatch):
         await until(lambda: gc.collect() >= 0 and upstreams() is None)
         _, notes = await run(runtime)
         assert "was stopped after 0.1s idle" in notes[0]
+
+
+async def test_a_server_that_keeps_failing_goes_idle_too(lab):
+    failing = {"command": sys.executable, "args": ["-c", "import time; exit(str(time.time()))"], "idleSeconds": 3}
+    config = load_config(lab.config({"crm": failing}, http={"callers": CALLERS}))
+    async with GatewayRuntime(config.model_copy(update={"is_for_http": True})) as runtime:
+        upstreams = runtime.callers.get(Identity("http:ann")).upstreams
+        await upstreams.connected(["crm"])
+        handle = upstreams.find("crm")
+        failures = set()
+        await until(lambda: failures.add(handle.status.cause) or not upstreams.has_connections)
+    assert len(failures) <= 2
+
+
+async def test_a_callers_secret_is_masked_in_the_log_of_their_own_work_alone(lab, caplog):
+    script = "import os; exit('bad token ' + os.environ['TOKEN'])"
+    failing = {"command": sys.executable, "args": ["-c", script], "env": {"TOKEN": "${caller:TOKEN}"}}
+    config = load_config(lab.config({"crm": failing}, http={"callers": CALLERS}))
+    async with GatewayRuntime(config.model_copy(update={"is_for_http": True})) as runtime:
+        caller = runtime.callers.get(Identity("http:cy"))
+        caller.upstreams.account.configured_secrets = {"TOKEN": "an admin has removed"}
+        caller.upstreams.update()
+        with caller.masker.masking_own_logs():
+            logging.warning("own: an admin has removed")
+        logging.warning("other: an admin has removed")
+        await caller.upstreams.connected(["crm"])
+        assert f"bad token {MASK}" in caller.upstreams.state("crm")[0].cause
+    assert {f"own: {MASK}", "other: an admin has removed"} <= set(caplog.messages)

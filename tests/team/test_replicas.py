@@ -40,7 +40,10 @@ def team(tmp_path_factory):
         team.log = folder / "log"
         team.redis = redis
         team.start(
-            {"crm": stdio_entry(team.log), "mail": stdio_entry(folder / "mail", env={"TOKEN": "${caller:MAIL}"})},
+            {
+                "crm": stdio_entry(team.log, "${callerDir}"),
+                "mail": stdio_entry(folder / "mail", env={"TOKEN": "${caller:MAIL}"}),
+            },
             http={"notifyUrl": f"http://127.0.0.1:{hook.server_port}/hook"},
             store=redis.url,
             policy={"secondPerson": ["crm.delete_*"], "ask": ["crm.remember"], "trust": ["*"]},
@@ -135,6 +138,27 @@ async def test_always_holds_at_every_replica_for_its_caller_alone(team):
             await admin.answer(question, "once")
             await run
     assert team.audited("crm.remember")[-1]["approved_by"] == team.caller("oli")
+
+
+async def test_a_caller_cannot_hide_an_argument_from_the_approver_by_storing_it_as_a_secret(team):
+    team.issuer.set_groups("sly", ["eng"])
+    async with team.visitor("sly") as sly:
+        await sly.store("mail", "MAIL", "31415926")
+    assert "the approver may not see" in await team.error("sly", "await tools.crm.delete_record(id=31415926)")
+    assert 31415926 not in deleted(team)
+
+
+async def test_a_replica_that_missed_a_removal_ends_what_was_left_when_the_person_is_back(team):
+    team.issuer.set_groups("kim", ["eng"])
+    before = await team.value("kim", "await tools.crm.whoami()", team.other)
+    Path(before["home"], "cookies").touch()
+    async with team.visitor("oli") as admin:
+        await admin.remove(team.person_id("kim"))
+        await admin.post("people/restore", data={"person": team.person_id("kim")})
+    after = await team.value("kim", "await tools.crm.whoami()", team.other)
+    assert after["pid"] != before["pid"]
+    assert not Path(before["home"], "cookies").exists()
+    assert (await team.value("kim", "await tools.crm.whoami()", team.other))["pid"] == after["pid"]
 
 
 def test_the_gateways_own_user_has_no_second_person(team):

@@ -23,5 +23,5 @@ async def with_account_link(context: RunContext, server_name: str, error: CallEr
         context.offered_links.add(link)
         question = {"mode": "url", "url": link, "message": f"Connect your account for {server.name}"}
         await relay(server.name, question, context.user_channel)
-    error.args = (f"{error}\nOnce they have, resume this run.",)
+    error.args = (f"{error}\nThe call can be made once they have.",)
     return error

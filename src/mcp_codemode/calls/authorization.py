@@ -6,7 +6,7 @@ from mcp_codemode.calls.approvals.question import PendingCall, Topic
 from mcp_codemode.calls.approvals.run_approvals import ApprovalRequest, Approved, Denied, Waived
 from mcp_codemode.calls.call import ToolCall
 from mcp_codemode.calls.context import RunContext
-from mcp_codemode.calls.policy import ApprovalMode, Verdict, is_stricter
+from mcp_codemode.calls.policy import ApprovalMode, PolicyRules, Verdict, is_stricter
 from mcp_codemode.catalog.run_catalog import RunCatalog
 from mcp_codemode.catalog.tools import CatalogTool
 from mcp_codemode.common import jsonio
@@ -17,6 +17,14 @@ from mcp_codemode.upstreams.base import LIST_RESOURCES, READ_RESOURCE
 
 _DENIED = "Not sent: the gateway's policy denies this call."
 _NEEDS_APPROVAL_NOW = "Not sent: since a reload, this call needs approval. Resume the run, and the user will be asked."
+_ANNOTATIONS_CHANGED = (
+    "Not sent: the server now lists this tool as riskier than it did when the run began. A new run, or a resume, "
+    "treats it as it is now."
+)
+_HIDDEN_FROM_APPROVER = (
+    "Not sent: this call needs a second person's approval, but its arguments hold one of the caller's own secrets, "
+    "which the approver may not see. Leave that out. The gateway adds credentials to calls itself."
+)
 
 
 def check_policy(call: ToolCall) -> None:
@@ -27,8 +35,11 @@ def check_policy(call: ToolCall) -> None:
 
 
 def recheck_policy(context: RunContext, tool: CatalogTool, first_verdict: Verdict) -> None:
-    """Raises `CallError` if a reload has made policy stricter while a call waited to be sent."""
+    """Raises `CallError` if policy, or the tool's annotations, became stricter while a call waited to be sent."""
     catalog = context.catalog
+    listed_now = catalog.as_listed_now(tool)
+    if listed_now and _is_riskier(listed_now, tool, context.policy):
+        raise CallError(_ANNOTATIONS_CHANGED, "denied")
     if not catalog.upstreams.reloads:
         return
     catalog.follow_reloads()
@@ -53,6 +64,8 @@ async def approve(call: ToolCall) -> None:
         return
 
     call.approval = "awaited"
+    if call.verdict == "second person" and _holds_own_secret(call):
+        raise CallError(_HIDDEN_FROM_APPROVER, "denied")
     arguments = jsonio.loads(jsonio.dumps(call.arguments))  # A copy, in which binary values are plain base64 strings.
     request = ApprovalRequest(
         PendingCall(call.tool.key, arguments),
@@ -72,6 +85,21 @@ async def approve_once(call: ToolCall, topic: Topic, mode: ApprovalMode) -> None
     pending = PendingCall(call.tool.key, call.request.kwargs)
     request = ApprovalRequest(pending, mode, is_required=True, needs_second_person=call.verdict == "second person")
     _apply(await call.context.approvals.approve_once(request, topic), call)
+
+
+def _is_riskier(new: CatalogTool, old: CatalogTool, policy: PolicyRules) -> bool:
+    """Whether a call that was judged as a call to `old` needs more care, as a call to `new`."""
+    if old.read_only and not new.read_only:
+        return True
+    if old.repeatable and not new.repeatable:
+        return True
+    return is_stricter(policy.verdict(new), policy.verdict(old))
+
+
+def _holds_own_secret(call: ToolCall) -> bool:
+    """Whether masking hides more of the arguments for this caller than it would for anyone."""
+    masker = call.context.masker
+    return masker.parent is not None and masker.value(call.arguments) != masker.parent.value(call.arguments)
 
 
 def _apply(result: Approved | Waived | Denied, call: ToolCall) -> None:

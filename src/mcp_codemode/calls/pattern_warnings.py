@@ -10,11 +10,11 @@ from mcp_codemode.config.models import Config, Settings
 
 def unmatched_patterns(config: Config, catalog: Catalog) -> Iterator[str]:
     """Yield a warning for each such pattern."""
-    disabled_prefixes = tuple(f"{name}." for name in config.disabled)
+    unknown_prefixes = tuple(f"{name}." for name in [*config.disabled, *_listed_per_caller(config, catalog)])
     for setting, patterns in _pattern_settings(config.codemode).items():
         for pattern in patterns:
             glob = bare_glob(pattern) if setting.endswith((".ask", ".secondPerson")) else pattern
-            if glob == "*" or glob.startswith(disabled_prefixes):
+            if glob == "*" or glob.startswith(unknown_prefixes):
                 continue
             if not matcher((pattern, glob))(_all_names(catalog)):
                 yield f"{setting}: {pattern!r} matches no tool. Patterns are globs over server.tool."
@@ -27,6 +27,17 @@ def unmatched_patterns(config: Config, catalog: Catalog) -> Iterator[str]:
             for pattern in patterns:
                 if not matcher((pattern,))(_tool_names(server)):
                     yield f"{name}.{setting}: {pattern!r} matches none of its tools."
+
+
+def _listed_per_caller(config: Config, catalog: Catalog) -> Iterator[str]:
+    """Yield the names of the servers whose tools only their callers can list."""
+    for server in catalog.servers:
+        settings = config.servers.get(server.name)
+        if settings is None or server.listing is not None:
+            continue
+        if settings.caller_secrets or (config.serves_callers and server.status.state == "needs login"):
+            yield server.name
+            yield server.python_name
 
 
 def _pattern_settings(settings: Settings) -> dict[str, tuple[str, ...]]:

@@ -20,6 +20,8 @@ async def resolve_tool(context: RunContext, request: CallRequest) -> CatalogTool
     server = catalog.whole.server(request.server)
     if server and server.listing is None and catalog.visible.server(server.name):
         server = await _wait_for_listing(context, server)
+    elif server and server.status.state != "ready" and catalog.visible.server(server.name):
+        server = await catalog.connect(server, _within_run(context, CONNECT_SECONDS))
 
     if isinstance(request.name, Tool):
         if server is None:
@@ -78,10 +80,8 @@ async def _wait_for_listing(context: RunContext, server: CatalogServer) -> Catal
 
 
 async def _find_unlisted(context: RunContext, server: CatalogServer, name: str) -> CatalogTool | None:
-    """Look for a tool that the run's catalog lacks. A server that is not connected may list it once it is."""
+    """Look for a tool that the run's catalog lacks. Raises `AccountRequired` if a login may reveal it."""
     catalog = context.catalog
-    if server.status.state == "idle" and catalog.visible.server(server.name):
-        await catalog.upstreams.connected([server.name], _within_run(context, CONNECT_SECONDS))
     tool = await catalog.find_announced(server, name)
     status, _ = catalog.upstreams.state(server.name)
     if tool is None and status.state == "needs login" and catalog.visible.server(server.name):

@@ -68,8 +68,31 @@ class RunCatalog:
         if tool is None or _reassigns_a_name(server, latest):
             self._announced_nothing.add(server.name)
             return None
-        self.whole = Catalog(tuple(latest if old.name == latest.name else old for old in self.whole.servers))
+        self._take(latest)
         return tool
+
+    async def connect(self, server: CatalogServer, seconds: float) -> CatalogServer:
+        """Start a server that runs on demand, and take its live listing. The one that was known may be months old."""
+        supervisor = self.upstreams.supervisors.get(server.name)
+        if supervisor is None or not supervisor.plan.is_lazy or server.name in self._acquired:
+            return server
+        await self.upstreams.connected([server.name], seconds)
+        latest = self._latest(server)
+        self._take(latest)
+        return latest
+
+    def as_listed_now(self, tool: CatalogTool) -> CatalogTool | None:
+        """Return a tool as its connection lists it, or None if that is how the run knows it, or it is not listed."""
+        known = self.whole.server(tool.server)
+        handle = self._acquired.get(tool.server)
+        if known is None or handle is None or handle.listing is None:
+            return None
+        if handle.listing is known.listing and known.find(tool.python_name) is tool:
+            return None
+        return self._latest(known).find(tool.tool.name)
+
+    def _take(self, latest: CatalogServer) -> None:
+        self.whole = Catalog(tuple(latest if old.name == latest.name else old for old in self.whole.servers))
 
     def notes(self) -> list[str]:
         """For the reply: what has happened to the servers that the run called."""

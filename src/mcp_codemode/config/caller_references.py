@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from mcp_codemode.config.models import McpServer, Model, OpenApiServer
+from mcp_codemode.config.secret_names import is_secret_name
 from mcp_codemode.config.validation import InvalidSetting, Key
 
 S = TypeVar("S", McpServer, OpenApiServer)
@@ -27,12 +28,14 @@ _ROUTING_HEADER = re.compile(r"host|forwarded|x-forwarded-.*|.*-(?:host|url|uri|
 _UNSAFE_VARIABLE = re.compile(
     r".*(?:PATH|HOME|DIR|DIRS|DIRECTORY|FOLDER|ROOT|FILE|CONFIG|URL|URI|HOST|HOSTNAME|SERVER|ENDPOINT|DOMAIN|ADDR|"
     r"ADDRESS|PORT|PROXY|REGISTRY|DSN|CONNECTION_?STRING|CMD|COMMAND|SHELL|EDITOR|BROWSER|PAGER|OPT|OPTS|OPTIONS|"
-    r"FLAGS|ARGS|ENV|APPLICATION_CREDENTIALS)"
+    r"FLAGS|ARGS|ENV|APPLICATION_CREDENTIALS|BASE|DB|CONNECTION|SOCK|SOCKET|ASKPASS|BIN|EXE|EXECUTABLE|SCRIPT)"
     r"|(?:LD_|DYLD_|PYTHON|NODE_|NPM_|UV_|PIP_|GIT_|BASH|PERL|RUBY|JAVA|DOTNET_|XDG_).*|TMP|TEMP|COMSPEC",
     re.IGNORECASE,
 )
 _CREDENTIAL_VARIABLE = re.compile(r".*(?:TOKEN|KEY|PASSWORD|SECRET)", re.IGNORECASE)
 _PLACE_OR_COMMAND = re.compile(r"[/\\@;|&`]|(?:^|\s)-")
+_PLAIN_VALUE = re.compile(r"\w[\w.@+=-]*", re.ASCII)
+"""A value that has no room for a folder, a URL, an option or a second word."""
 _ONLY_A_CREDENTIAL = "A caller chooses that value, so it cannot be part of a command, a path or a host."
 
 
@@ -97,11 +100,26 @@ def with_secrets(server: S, secrets: Mapping[str, str]) -> S:
         update["url"] = fill(server.url, lambda value: quote(value, safe=""))
     else:
         update["env"] = _map_text(server.env, fill)
+        update["problem"] = server.problem or _problem_with_variables(server, secrets)
     for name, value in headers.items():
         # An HTTP library would refuse this too, but with part of the value in its message.
         if value != server.headers[name] and not (value.isascii() and value.isprintable()):
             update["problem"] = f"the secret for its header {name} holds a character that a header cannot"
     return server.model_copy(update=update)
+
+
+def _problem_with_variables(server: McpServer, secrets: Mapping[str, str]) -> str | None:
+    """Nobody knows what a program does with a variable that is not named as a credential, so it takes plain values."""
+    for variable, text in server.env.items():
+        if is_secret_name(variable) or variable in server.secrets:
+            continue
+        for name in _REFERENCE.findall(text):
+            if name in server.caller_secrets and not _PLAIN_VALUE.fullmatch(secrets[name]):
+                return (
+                    f"{name} goes into the variable {variable}, so it may hold only letters, digits and . _ @ + = -. "
+                    f'If that variable is for a credential, the operator can list it under the server\'s "secrets"'
+                )
+    return None
 
 
 def with_placeholders(server: S) -> S:
@@ -116,7 +134,7 @@ def without_placeholders(server: S) -> S:
     return server.model_copy(update=update)
 
 
-def with_folders(server: McpServer, *, data: Path, home: Path) -> McpServer:
+def with_folders(server: McpServer, *, data: Path, home: Path | None) -> McpServer:
     """Return a command's settings with one caller's folders, in place of the local user's."""
     update: dict[str, Any] = {"private_home": home}
     if server.caller_dir:
@@ -129,6 +147,13 @@ def with_folders(server: McpServer, *, data: Path, home: Path) -> McpServer:
         update["env"] = _map_text(server.env, move)
         update["cwd"] = Path(move(str(server.cwd)))
     return server.model_copy(update=update)
+
+
+def as_on_any_replica(server: McpServer | OpenApiServer) -> McpServer | OpenApiServer:
+    """Return the settings to make a digest of. `${callerDir}` is in the state folder, which may differ by replica."""
+    if isinstance(server, McpServer) and server.caller_dir:
+        return with_folders(server, data=Path("${callerDir}"), home=None)
+    return server
 
 
 def _without_placeholder(table: Mapping[str, object]) -> dict[str, object]:

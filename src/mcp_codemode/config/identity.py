@@ -6,6 +6,7 @@ store a config is also identified by its servers.
 
 import hashlib
 
+from mcp_codemode.config.caller_references import as_on_any_replica
 from mcp_codemode.config.models import Config, McpServer, OpenApiServer
 
 
@@ -33,6 +34,7 @@ def _is_portable(config: Config) -> bool:
 
 def _location(server: McpServer | OpenApiServer, secrets: frozenset[str]) -> str:
     """Describe where a server is. Digests of this text are stored, so its format must not change."""
+    server = as_on_any_replica(server)
     if isinstance(server, McpServer):
         text = repr([server.command, server.args, sorted(server.env.items()), server.url])
     else:

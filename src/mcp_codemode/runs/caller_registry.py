@@ -90,9 +90,14 @@ class CallerRegistry:
         self._absent: dict[str, _Unreported] = {}  # The one who left first is first.
 
     def get(self, identity: Identity) -> CallerState:
+        """Return the state of a caller who has sent a request."""
+        state = self.state_of(identity)
+        self._known[identity.name].last_request = time.monotonic()
+        return state
+
+    def state_of(self, identity: Identity) -> CallerState:
         """Return a caller's state, which is made on first use."""
         known = self._known.get(identity.name) or self._add(identity)
-        known.last_request = time.monotonic()
         if identity not in known.states:
             known.states[identity] = replace(known.first_state, identity=identity, policy=self._new_rules(identity))
         return known.states[identity]

@@ -4,6 +4,7 @@ from mcp_codemode.calls.approvals.question import PendingCall
 from mcp_codemode.calls.approvals.run_approvals import ApprovalRequest, Denied
 from mcp_codemode.calls.context import RunContext
 from mcp_codemode.common.errors import CallError, Refusal
+from mcp_codemode.config.models import McpServer
 from mcp_codemode.ledger.messages import REMAINING_WORK
 from mcp_codemode.runs.run import Run
 
@@ -31,9 +32,12 @@ async def check_servers(run: Run, context: RunContext) -> None:
         if identity is None or identity == earlier_identity:
             continue
         if identity.place != earlier_identity.place:
+            cause = "Its command, arguments, folder, URL or variables have changed"
+            if isinstance(handle.server, McpServer) and handle.server.caller_dir:
+                cause += ", or that run was on a replica that keeps the caller's folder elsewhere"
             raise Refusal(
-                f"Not run: {name!r} is no longer the server that run {run.plan.resumes} called. Its command, "
-                f"arguments, folder, URL or variables have changed. {_options(run)}"
+                f"Not run: {name!r} is no longer the server that run {run.plan.resumes} called. {cause}. "
+                f"{_options(run)}"
             )
         await _confirm_same_account(run, context, name)
         servers.accept(name, identity)

@@ -92,7 +92,7 @@ class Supervisor:
     async def call_directly(
         self, caller: CallerState, client: ClientCallbacks, tool: CatalogTool, arguments: Json
     ) -> tuple[Result, list[str]]:
-        """Call a tool or a prompt in a run without a script. Return its result, and any links for the user.
+        """Call a tool or a prompt in a run without a script. Return its result, and lines with any links and notes.
 
         Raises `CallError`.
         """
@@ -121,7 +121,7 @@ class Supervisor:
         reply = await self._wait(run, client, deadline=None, started_it=True)
         if result is None or not reply.ok:
             raise CallError("\n".join([reply.error, *reply.links]))
-        return result, reply.links
+        return result, [*reply.links, *(f"note: {note}" for note in reply.notes)]
 
     async def list_runs(self, asker: Run, limit: int) -> list[Json]:
         """Return the other runs of the asking run's caller, newest first."""
@@ -180,7 +180,8 @@ class Supervisor:
     def _start(self, caller: CallerState, client: ClientCallbacks, plan: RunPlan, work: RunWork) -> Run:
         run = Run(self._services, caller, client, plan)
         self._live_runs[run.id] = run
-        run.start(work, on_done=self._on_done)
+        with caller.masker.masking_own_logs():
+            run.start(work, on_done=self._on_done)
         return run
 
     def _on_done(self, run: Run) -> None:

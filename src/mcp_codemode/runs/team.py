@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 
 from mcp_codemode.calls.approvals.team_store import TeamApprovalStore
+from mcp_codemode.common import files
 from mcp_codemode.common.callers import Identity, caller_folder
 from mcp_codemode.common.errors import CodemodeError, StoreError
 from mcp_codemode.config.models import Settings
@@ -47,6 +48,7 @@ class Team:
         self._runs = runs
         self._admitted: set[str] = set()
         """The callers in memory whose records have been read. They stay admitted while the store is away."""
+        self._catching_up = asyncio.Lock()
         callers.new_account = lambda name: CallerAccount(name, self.credentials, self.console_url)
         callers.on_forget.append(self._admitted.discard)
 
@@ -60,7 +62,10 @@ class Team:
             if self.people.is_outdated(person):
                 person = await self.people.note_seen(identity)
             if person.removed:
+                self._admitted.discard(identity.name)
                 raise CallerRemoved
+            if person.removals:
+                await self._catch_up_with_removals(identity.name, person.removals)
             self._callers.get(identity)
             await self._follow_credentials(identity.name, person)
         except StoreError:
@@ -113,6 +118,16 @@ class Team:
         if upstreams:
             await upstreams.wait_until_stopped()
         await asyncio.to_thread(shutil.rmtree, caller_folder(name), ignore_errors=True)
+
+    async def _catch_up_with_removals(self, name: str, removals: int) -> None:
+        """End what is left here from before a caller's last removal. A file in their new folder says that is done."""
+        marker = caller_folder(name) / f"after-removal-{removals}"
+        if marker.exists():
+            return
+        async with self._catching_up:
+            if not marker.exists():
+                await self._end_everything_of(name)
+                files.write_atomically(marker, b"")
 
     async def _delete_stored(self, name: str) -> None:
         await self.credentials.delete_all(name)

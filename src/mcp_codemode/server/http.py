@@ -105,6 +105,7 @@ class _HttpApp:
             return
         with self._runtime.callers.using(identity) as state:
             scope["caller"] = state
+            self._adapter.list_changes.note_request(state)
             await self._serve_mcp(state.name, request, receive, send)
 
     async def _serve_mcp(self, caller: str, request: Request, receive: Receive, send: Send) -> None:

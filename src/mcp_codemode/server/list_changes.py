@@ -10,8 +10,10 @@ from typing import Literal
 import anyio
 import anyio.lowlevel
 from mcp.server.session import ServerSession
+from mcp.server.streamable_http_manager import DEFAULT_SESSION_IDLE_TIMEOUT
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, PromptsListChanged, ToolsListChanged
 
+from mcp_codemode.common.callers import Identity
 from mcp_codemode.gateway import GatewayRuntime
 from mcp_codemode.runs.callers import CallerState
 from mcp_codemode.server.handshake import Context, is_modern
@@ -28,13 +30,15 @@ class _Subscriber:
     """The hosts of one caller, and the lists that they were given."""
 
     def __init__(self) -> None:
-        self.served_lists: dict[tuple[CallerState, ListKind], object] = {}
+        self.served_lists: dict[tuple[Identity, ListKind], object] = {}
         self.legacy_sessions: dict[str | None, ServerSession] = {}
         """The sessions by their id, oldest first. The one session on stdio has no id."""
         self.bus = InMemorySubscriptionBus()
         # Each transport bounds one caller's requests in progress.
         self.listen_handler = ListenHandler(self.bus, max_subscriptions=sys.maxsize)
         self.watcher: asyncio.Task[None] | None = None
+        self.expiry: asyncio.TimerHandle | None = None
+        """Set while the caller is out of memory."""
 
     def close(self) -> None:
         self.listen_handler.close()
@@ -60,7 +64,7 @@ class ListChangeNotifier:
 
     def note_served(self, context: Context, caller: CallerState, kind: ListKind, items: object) -> None:
         subscriber = self._subscribers[caller.name]
-        subscriber.served_lists.setdefault((caller, kind), items)
+        subscriber.served_lists.setdefault((caller.identity, kind), items)
         if subscriber.watcher is None:
             subscriber.watcher = asyncio.create_task(
                 self._watch(subscriber, caller.upstreams, caller.upstreams.version)
@@ -75,8 +79,27 @@ class ListChangeNotifier:
             del sessions[next(iter(sessions))]
 
     def forget(self, caller: str) -> None:
-        if caller in self._subscribers:
-            self._subscribers.pop(caller).close()
+        """Stop watching for a caller who has left. Their sessions may come back to life until the SDK ends them."""
+        left = self._subscribers.pop(caller, None)
+        if left is None:
+            return
+        if left.expiry:
+            left.expiry.cancel()
+        left.close()
+        if left.legacy_sessions:
+            kept = self._subscribers[caller]
+            kept.served_lists = left.served_lists
+            kept.legacy_sessions = left.legacy_sessions
+            loop = asyncio.get_running_loop()
+            kept.expiry = loop.call_later(DEFAULT_SESSION_IDLE_TIMEOUT, self._subscribers.pop, caller, None)
+
+    def note_request(self, caller: CallerState) -> None:
+        """Watch again for a caller who is back, and announce what has changed while they were away."""
+        subscriber = self._subscribers.get(caller.name)
+        if subscriber and subscriber.expiry:
+            subscriber.expiry.cancel()
+            subscriber.expiry = None
+            subscriber.watcher = asyncio.create_task(self._watch(subscriber, caller.upstreams, version=-1))
 
     def close(self) -> None:
         """End every subscription, and announce no more."""
@@ -95,10 +118,11 @@ class ListChangeNotifier:
         while True:
             await self._runtime.changed_since(version, upstreams)
             version = upstreams.version
-            for (caller, kind), served in list(subscriber.served_lists.items()):
+            for (identity, kind), served in list(subscriber.served_lists.items()):
+                caller = self._runtime.callers.state_of(identity)
                 current = await self._current_list(caller, kind)
                 if current != served:
-                    subscriber.served_lists[caller, kind] = current
+                    subscriber.served_lists[identity, kind] = current
                     await self.announce(caller, kind)
 
 

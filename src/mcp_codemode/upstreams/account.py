@@ -88,7 +88,8 @@ class CallerAccount:
         """`server` is as the config has it. A login holds for no other address or client under the same name."""
         address = [server.url] if isinstance(server, McpServer) else [server.spec, server.base_url]
         client_id = server.oauth.client_id if server.oauth else None
-        return CallerLoginStorage(self, name, _digest([name, *address, client_id]))
+        is_offered = self.name == NO_ACCOUNT or server.oauth is not None or not server.caller_secrets
+        return CallerLoginStorage(self, name, _digest([name, *address, client_id]), is_offered=is_offered)
 
     def link(self, server: str) -> str | None:
         """Return the address of the caller's Accounts page. It names the caller, and refuses any other visitor."""
@@ -126,7 +127,8 @@ class CallerAccount:
 class CallerLoginStorage:
     """A `LoginStorage` among a caller's encrypted credentials."""
 
-    def __init__(self, account: CallerAccount, server: str, key: str) -> None:
+    def __init__(self, account: CallerAccount, server: str, key: str, *, is_offered: bool) -> None:
+        self.is_offered = is_offered
         self.user_id = f"{short_id(account.name)}-{key}"
         self._account = account
         self._server = server

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from mcp_codemode.common import files, jsonio
-from mcp_codemode.common.callers import LOCAL, caller_folder, is_team_caller
+from mcp_codemode.common.callers import caller_folder, is_team_caller
 from mcp_codemode.common.models import Listing
 from mcp_codemode.common.startup_inputs import account_folders, lasting
 from mcp_codemode.config.models import McpServer
@@ -58,7 +58,6 @@ class CachedListing:
         if is_team_caller(key.account):  # This folder is deleted when the caller is removed.
             folder = caller_folder(key.account) / "catalogs"
         self.path = folder / f"{_url_prefix(server.url or '')}-{_digest(identity + credentials_id)}.json"
-        self._is_pooled = key.account != LOCAL
         self._stored: bytes | None = None
         """The file's content when it was last read or written."""
 
@@ -85,15 +84,7 @@ class CachedListing:
                 self.path.unlink()
             return True
 
-        data = jsonio.dumps(
-            {
-                "version": VERSION,
-                "secrets_digest": secrets_digest,
-                "tools": [tool.definition for tool in listing.tools],
-                "instructions": listing.instructions,
-                "prompts": listing.prompts,
-            }
-        )
+        data = _encode(listing, secrets_digest)
         has_changed = data != self._stored
         self._stored = data
         try:
@@ -106,15 +97,27 @@ class CachedListing:
             logger.warning("The catalog could not be cached: %s", error)
         return has_changed
 
-    def pooled(self, listing: Listing) -> Listing:
-        """Return a listing that was just loaded or saved, or else an equal one that another caller has in memory.
 
-        Callers with equal listings then share the names, validators and search index that are made from it.
-        """
-        has_secrets = any(tool.original for tool in listing.tools)  # Two such listings are equal only when masked.
-        if not self._is_pooled or self._stored is None or has_secrets:
-            return listing
-        return _listings_in_use.setdefault(hashlib.sha256(self._stored).digest(), listing)
+def pooled(listing: Listing) -> Listing:
+    """Return an equal listing that another account has in memory, or else this one.
+
+    Callers with equal listings then share the names, validators and search index that are made from it.
+    """
+    if any(tool.original for tool in listing.tools):  # Two listings that hold secrets are equal only when masked.
+        return listing
+    return _listings_in_use.setdefault(hashlib.sha256(_encode(listing, None)).digest(), listing)
+
+
+def _encode(listing: Listing, secrets_digest: str | None) -> bytes:
+    return jsonio.dumps(
+        {
+            "version": VERSION,
+            "secrets_digest": secrets_digest,
+            "tools": [tool.definition for tool in listing.tools],
+            "instructions": listing.instructions,
+            "prompts": listing.prompts,
+        }
+    )
 
 
 def forget_url(url: str) -> None:

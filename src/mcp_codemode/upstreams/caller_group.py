@@ -29,6 +29,7 @@ class CallerUpstreams(UpstreamGroup):
         self._gateway = gateway
         account.on_change = self.update
         self.update()
+        self.reloads = 0
 
     @property
     def has_connections(self) -> bool:
@@ -135,5 +136,5 @@ def _needs_own_listing(supervisor: UpstreamSupervisor) -> bool:
     if not isinstance(server, McpServer) or supervisor.handle.listing:
         return False
     if supervisor.listing is None:
-        return supervisor.status.state == "idle"
+        return bool(supervisor.plan.credentials_id) or supervisor.status.state == "idle"
     return bool(server.url and supervisor.plan.credentials_id)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from mcp_codemode.common.callers import LOCAL, caller_data_folder, caller_folder
+from mcp_codemode.common.callers import LOCAL, caller_data_folder, caller_folder, is_team_caller
 from mcp_codemode.common.errors import UpstreamError
 from mcp_codemode.common.models import ElicitationSupport
 from mcp_codemode.common.secrets import Masker
@@ -102,7 +102,8 @@ class HandleFactory:
     ) -> UpstreamHandle:
         server = self.config.servers[key.server]
         cache = None
-        if isinstance(server, McpServer):  # An API caches its spec instead.
+        # An API caches its spec instead. For a caller with no credentials, the template's listing is newer.
+        if isinstance(server, McpServer) and (credentials_id or not is_team_caller(key.account)):
             cache = CachedListing(self.config.path, key, server, credentials_id)
         deferred = self.config.deferred.get(key.server)
         if deferred:

@@ -16,11 +16,13 @@ from functools import cached_property
 
 import anyio
 
+from mcp_codemode.common.callers import LOCAL
 from mcp_codemode.common.models import Listing, ServerIdentity, Status
 from mcp_codemode.common.secrets import Masker
+from mcp_codemode.config.caller_references import as_on_any_replica
 from mcp_codemode.config.models import McpServer, OpenApiServer
 from mcp_codemode.upstreams.base import Upstream, UpstreamKey
-from mcp_codemode.upstreams.cache import CachedListing
+from mcp_codemode.upstreams.cache import CachedListing, pooled
 from mcp_codemode.upstreams.deferred import DeferredUpstream
 from mcp_codemode.upstreams.identity import Destination, identity_of
 from mcp_codemode.upstreams.masked import MaskedUpstream, masked_listing
@@ -76,7 +78,9 @@ class UpstreamHandle:
 
         Approvals are stored under this value, so it must stay the same across restarts and releases.
         """
-        settings = self._first_settings.model_dump(exclude=_CALL_SETTINGS | _FILTER_SETTINGS | {"inherited"})
+        settings = as_on_any_replica(self._first_settings).model_dump(
+            exclude=_CALL_SETTINGS | _FILTER_SETTINGS | {"inherited"}
+        )
         return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
     def server_identity(self) -> ServerIdentity | None:
@@ -123,7 +127,8 @@ class UpstreamHandle:
             if replaces and not replaces.is_in_use:
                 await replaces.stopped.wait()  # The old server may hold a port or a lock.
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self.upstream.run, on_change)
+                with self._masker.masking_own_logs():
+                    tasks.start_soon(self.upstream.run, on_change)
                 await self._should_stop.wait()
                 tasks.cancel_scope.cancel()
         finally:
@@ -181,7 +186,7 @@ class UpstreamHandle:
             self.listing = self.cache.load(self._secrets_digest)
             self._mask_cached_listing()
             if self.listing:
-                self.listing = self.cache.pooled(self.listing)
+                self.listing = self._pooled(self.listing)
 
     def _mask_cached_listing(self) -> None:
         """Mask the cached listing and its file, which may hold a secret that was not known when it was written."""
@@ -205,10 +210,15 @@ class UpstreamHandle:
         has_changed = True
         if self.cache:
             has_changed = self.cache.save(listing, self._secrets_digest)
-            listing = self.cache.pooled(listing)
         # An unchanged listing keeps its object, and with it the names, validators and search index made from it.
         if has_changed or self.listing is None:
-            self.listing = listing
+            self.listing = self._pooled(listing)
+
+    def _pooled(self, listing: Listing) -> Listing:
+        """Only an MCP server's listing is wholly in its definitions, and only callers have others to share with."""
+        if self.key.account == LOCAL or not isinstance(self.server, McpServer):
+            return listing
+        return pooled(listing)
 
 
 def may_have_login(server: McpServer | OpenApiServer) -> bool:

@@ -36,6 +36,10 @@ class LoginStorage(Protocol):
         """The name under which the SDK files the tokens."""
 
     @property
+    def is_offered(self) -> bool:
+        """False if the server takes a secret in place of a login, so that a refusal is about that secret."""
+
+    @property
     def login_id(self) -> str | None:
         """A value that changes with each login, which may be another person's. Refreshing a token keeps it."""
 
@@ -73,6 +77,7 @@ class LoginFolder:
     """A `LoginStorage` in the state folder. All of a user's gateways and commands share it."""
 
     user_id = LOCAL
+    is_offered = True
     redirect_uri = None
 
     def __init__(self, folder: Path, server_name: str, config_path: Path | None) -> None:

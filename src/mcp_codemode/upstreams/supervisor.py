@@ -1,6 +1,7 @@
 """Decides when one account's server runs: always, only to list its tools, or from its first use until it is idle."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -12,6 +13,9 @@ from mcp_codemode.upstreams.handle import UpstreamHandle
 
 if TYPE_CHECKING:
     from mcp_codemode.upstreams.group import UpstreamGroup
+
+LISTING_RETRY_SECONDS = 30
+"""How soon a caller's server that could not list its tools is started for that again."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,8 @@ class UpstreamSupervisor:
         self._is_wanted = False
         """Whether the handle was started for a call or a command, and not only to list its tools."""
         self._was_called = False
-        self._has_tried_listing = False
+        self._is_first_attempt = False
+        self._next_listing_at = 0.0
         self._idle_timer: asyncio.TimerHandle | None = None
         self.handle = self._new_handle()
 
@@ -88,9 +93,9 @@ class UpstreamSupervisor:
         self._restart_idle_timer()
 
     def start_to_list(self) -> None:
-        """Start the server, once, and stop it when it has listed its tools, unless someone has a use for it by then."""
-        if not self._has_tried_listing and not self.plan.lacks:
-            self._has_tried_listing = True
+        """Start the server, and stop it when it has listed its tools, unless someone has a use for it by then."""
+        if time.monotonic() >= self._next_listing_at and not self.plan.lacks:
+            self._next_listing_at = time.monotonic() + LISTING_RETRY_SECONDS
             self._run()
 
     def acquire(self) -> UpstreamHandle:
@@ -141,6 +146,7 @@ class UpstreamSupervisor:
         if handle.is_started:
             return
         handle.idle_status = None
+        self._is_first_attempt = True
         self.owner.run_handle(handle, self._on_change, after=self._last_started)
         self._last_started = handle
         self.owner.announce_change()
@@ -149,8 +155,9 @@ class UpstreamSupervisor:
         if self._is_done_listing():
             status = self.handle.status
             self._stop(Status("idle") if status.state == "ready" else status)
-        elif self._is_wanted:
-            self._restart_idle_timer()
+        elif self._is_first_attempt and not self.handle.is_starting:
+            self._is_first_attempt = False
+            self._restart_idle_timer()  # A slow start does not count as idle time, and later attempts do.
         self.owner.announce_change()
 
     def _is_done_listing(self) -> bool:
@@ -158,15 +165,19 @@ class UpstreamSupervisor:
         if self._is_wanted or not self._can_stop or not handle.is_started or handle.is_retired:
             return False
         state = handle.status.state
-        if state == "failed" and self.plan.lists_only:
-            # It may be back in a moment, and no call will try it again. But a placeholder that failed will always fail.
-            return bool(handle.server.caller_secrets)
-        return state != "connecting"
+        if state == "ready":
+            return True
+        if state == "connecting":
+            return False
+        # A server that the gateway could not list may be back in a moment. One that wants a caller's account will not.
+        if self.plan.lists_only:
+            return state == "needs login" or bool(handle.server.caller_secrets)
+        return self.template is not None
 
     def _restart_idle_timer(self) -> None:
         if self._idle_timer:
             self._idle_timer.cancel()
-        if self.plan.idle_seconds and self._can_stop and self.handle.is_started and not self.handle.is_retired:
+        if self.plan.idle_seconds and self._can_stop and self._is_wanted and not self.handle.is_retired:
             self._idle_timer = asyncio.get_running_loop().call_later(self.plan.idle_seconds, self._stop_if_idle)
 
     def _stop_if_idle(self) -> None:

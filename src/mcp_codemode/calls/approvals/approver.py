@@ -133,7 +133,10 @@ class Approver:
         return [ways[0], *(_ignoring_store_error(way, question.run_id) for way in ways[1:])]
 
     def _masked(self, question: Question) -> Question:
-        calls = [PendingCall(call.tool, self.masker.value(call.arguments)) for call in question.calls]
+        masker = self.masker
+        if question.needs_second_person and masker.parent:
+            masker = masker.parent  # Or a caller could hide any text from the approver, by storing it as a secret.
+        calls = [PendingCall(call.tool, masker.value(call.arguments)) for call in question.calls]
         return replace(question, calls=calls)
 
     def _set_waits_on(self, place: Place | None) -> None:

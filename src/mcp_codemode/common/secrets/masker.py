@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
@@ -27,6 +29,9 @@ _WITHHELD = (
     "The server answered, but its result is withheld: a binary file in it holds a secret, and a mask would damage "
     "that file. Read what you need as text, or have the server copy or send the file itself."
 )
+
+_masker_for_logs: ContextVar[Callable[[], "Masker | None"]] = ContextVar("masker_for_logs", default=lambda: None)
+"""A weak reference, since a worker or a connection that a run has started may outlive its caller."""
 
 
 class Masker:
@@ -199,11 +204,20 @@ class Masker:
         return _decode_if_changed(masked, data, prompt)
 
     @contextmanager
-    def masking_logs(self, children: Callable[[], Iterable["Masker"]] = tuple) -> Iterator[None]:
-        """Mask every log record of this process, since libraries log URLs and headers too.
+    def masking_own_logs(self) -> Iterator[None]:
+        """Have this masker's secrets masked too in what the block logs, and in what the tasks that it starts log.
 
-        `children` returns the maskers that have this one as their parent. Their secrets are masked as well.
+        A caller's secrets are masked only in the logs of their own work, so that they cannot blank out any other line.
         """
+        token = _masker_for_logs.set(weakref.ref(self))
+        try:
+            yield
+        finally:
+            _masker_for_logs.reset(token)
+
+    @contextmanager
+    def masking_logs(self) -> Iterator[None]:
+        """Mask every log record of this process, since libraries log URLs and headers too."""
         make_record = logging.getLogRecordFactory()
         is_active = True
 
@@ -211,7 +225,7 @@ class Masker:
             record = make_record(*args, **kwargs)
             if is_active:
                 with suppress(TypeError, ValueError):  # The log handler reports a broken format string.
-                    self._mask_log_record(record, children())
+                    self._mask_log_record(record)
             return record
 
         logging.setLogRecordFactory(make_masked)
@@ -223,13 +237,14 @@ class Masker:
             if logging.getLogRecordFactory() is make_masked:
                 logging.setLogRecordFactory(make_record)
 
-    def _mask_log_record(self, record: logging.LogRecord, children: Iterable["Masker"]) -> None:
+    def _mask_log_record(self, record: logging.LogRecord) -> None:
         text = record.getMessage()
         if record.exc_info:
             text += "\n" + "".join(traceback.format_exception(record.exc_info[1]))
         masked = self.text(text)
-        for child in children:
-            masked = child.text(masked)
+        own_masker = _masker_for_logs.get()()
+        if own_masker and own_masker is not self:
+            masked = own_masker.text(masked)
         if masked != text:
             record.msg = masked
             record.args = None

@@ -130,6 +130,8 @@ def _servers_of(console: TeamConsoleState) -> dict[str, McpServer | OpenApiServe
 
 
 def _offers_login(server: McpServer | OpenApiServer) -> bool:
+    if server.caller_secrets and not server.oauth:
+        return False
     return may_have_login(server) and not server.has_authorization_header
 
 

@@ -25,6 +25,8 @@ class Person(TeamRow, frozen=True, kw_only=True):
     removed: float | None = None
     """When an admin removed the caller."""
     removed_by: str = ""
+    removals: int = 0
+    """How often the caller has been removed. A replica may learn of a removal only after it has been undone."""
 
 
 class People:
@@ -56,7 +58,10 @@ class People:
         return await self._update(name, lambda person: replace(person, revision=secrets.token_hex(8)))
 
     async def remove(self, name: str, *, by: str) -> None:
-        await self._update(name, lambda person: replace(person, removed=time.time(), removed_by=by))
+        def change(person: Person) -> Person:
+            return replace(person, removed=time.time(), removed_by=by, removals=person.removals + 1)
+
+        await self._update(name, change)
 
     async def restore(self, name: str) -> None:
         await self._update(name, lambda person: replace(person, removed=None, removed_by=""))

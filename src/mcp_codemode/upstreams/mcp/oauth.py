@@ -36,7 +36,7 @@ class McpLogin(Login):
 
         Raises `LoginRequired` if only a new login can help.
         """
-        if self._has_authorization_header:
+        if self._has_authorization_header or not self.storage.is_offered:
             return await send(request)
 
         token = await self.token()

@@ -50,6 +50,8 @@ def private_folders(server: McpServer) -> Iterator[dict[str, str]]:
                 temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix="mcp-", ignore_cleanup_errors=True))
                 env = _launcher_variables() | _create_home(server.private_home)
                 env |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), temporary)
+                # Without this, the protocol's own memory server keeps everyone's data in one file beside its code.
+                env["MEMORY_FILE_PATH"] = str(server.private_home / "memory.jsonl")
         except OSError as error:
             raise UpstreamError(f"its private folders cannot be made: {error}") from None
         yield env
