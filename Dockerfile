@@ -19,7 +19,7 @@ ENV PATH=/opt/mcp-codemode/bin:$PATH \
 
 # Only two folders leave this stage, so a mirror's address or password does not reach the image or its history.
 FROM system AS build
-ARG EXTRAS=search,charts,redis
+ARG EXTRAS=search,charts,redis,otel
 ARG PIP_INDEX_URL
 ARG HF_ENDPOINT
 ARG HF_HUB_DISABLE_XET

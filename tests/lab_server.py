@@ -142,6 +142,8 @@ for line in sys.stdin.buffer:
     message = json.loads(line)
     if message.get("method") == "tools/call":
         log(tool=message["params"]["name"], arguments=message["params"].get("arguments", {}))
+        if "_meta" in message["params"]:
+            log(meta=message["params"]["_meta"])
     if "method" not in message:
         answers.put(message)
     elif "id" in message:

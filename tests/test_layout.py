@@ -18,7 +18,7 @@ def test_every_path_on_the_page_exists():
 
 def test_the_page_and_the_tests_have_every_folder():
     folders = [path.parent.name for path in PACKAGE.glob("*/__init__.py")]
-    assert len(folders) == 12
+    assert len(folders) == 13
     assert [name for name in folders if f"{name}/" not in PATHS or not (ROOT / "tests" / name).is_dir()] == []
 
 

@@ -7,6 +7,8 @@ import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from mcp import Client
+
 from benchmarks.speed import work
 from benchmarks.speed.harness import HERE, interleaved, launch, ratio, scratch_config, scripted, spread
 from benchmarks.tables import row
@@ -16,15 +18,18 @@ MAX_RATIO = 1.05
 CASES = [(work.ONE, 0.05), (work.ONE, 0), (work.CHAIN, 0.05), (work.LARGE, 0.05)]
 
 
+def launch_checkout(root: Path, config: Path, **variables: str) -> Client:
+    path = os.pathsep.join(str(root / part) for part in ("src", "sandbox", "stubgen"))
+    command = (sys.executable, "-m", "mcp_codemode", "serve", "--config", config)
+    return launch(*command, PYTHONPATH=path, MCP_CODEMODE_STATE_DIR=str(config.parent), **variables)
+
+
 async def measure(other: Path, rounds: int) -> bool:
     async with AsyncExitStack() as stack:
         clients = []
         for root in (HERE.parent.parent, other.resolve()):
             config = stack.enter_context(scratch_config(search={"backend": "keyword"}))
-            path = os.pathsep.join(str(root / part) for part in ("src", "sandbox", "stubgen"))
-            command = (sys.executable, "-m", "mcp_codemode", "serve", "--config", config)
-            client = launch(*command, PYTHONPATH=path, MCP_CODEMODE_STATE_DIR=str(config.parent))
-            clients.append(await stack.enter_async_context(client))
+            clients.append(await stack.enter_async_context(launch_checkout(root, config)))
         row("Work, ms", "This checkout", "The other", "Ratio", header=True)
         ratios = []
         for each, pause in CASES:

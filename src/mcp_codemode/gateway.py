@@ -32,15 +32,18 @@ from mcp_codemode.config.models import Config, Limits
 from mcp_codemode.config.restart_settings import keep_restart_settings
 from mcp_codemode.runs.caller_registry import CallerRegistry
 from mcp_codemode.runs.callers import CallerState
+from mcp_codemode.runs.gauges import gauges_of
 from mcp_codemode.runs.history import History
 from mcp_codemode.runs.result import RunResult
 from mcp_codemode.runs.services import Services
+from mcp_codemode.runs.store_probe import StoreProbe
 from mcp_codemode.runs.subscribers import ClientCallbacks
 from mcp_codemode.runs.supervisor import Supervisor
 from mcp_codemode.scripts.attachments.folders import AttachmentFolders
 from mcp_codemode.scripts.saved.folder import SavedFolder
 from mcp_codemode.store.team import open_team_store
 from mcp_codemode.store.team.base import TeamStore
+from mcp_codemode.telemetry.recorder import Telemetry
 from mcp_codemode.upstreams.gateway_group import GatewayUpstreams, ReloadResult
 from mcp_codemode.upstreams.group import UpstreamGroup
 
@@ -92,10 +95,14 @@ class GatewayRuntime:
             questions = TeamApprovalStore(team_store)
             self.team_approvals = TeamApprovalService(questions, settings.http, config_identities(config))
         self._router = CallRouter()
+        self.telemetry = Telemetry()
+        self.store_probe = StoreProbe(self.history)
         self._services = self._services_for(config)
         self.runs = Supervisor(self._services, self.closing)
         self._server_identities = self._server_identities_for(config)
         self.callers = CallerRegistry(config, self._services, self.catalog, self._server_identities, self.closing)
+        workers = self.callers.workers if config.is_for_http else None
+        self.gauges = gauges_of(self.runs, self.upstreams, self.store_probe, workers)
         self._background_work: list[Callable[[], Coroutine[None, None, None]]] = []
         self._stop_requested = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -126,6 +133,7 @@ class GatewayRuntime:
             approvals=self.approvals,
             team_approvals=self.team_approvals,
             saved=self.saved,
+            telemetry=self.telemetry,
         )
 
     def _server_identities_for(self, config: Config) -> dict[str, str]:
@@ -143,6 +151,13 @@ class GatewayRuntime:
     def add_background_task(self, work: Callable[[], Coroutine[None, None, None]]) -> None:
         """Add a task that runs from the gateway's start until its stop. Call this before `start`."""
         self._background_work.append(work)
+
+    def monitor(self) -> None:
+        """Log the servers' outages, and export any telemetry that is asked for. Call this before `start`."""
+        self.upstreams.outages.is_logging = True
+        self.telemetry.open(self.gauges)
+        if self.telemetry.otel_sink:
+            self.add_background_task(self.store_probe.watch)
 
     def reload(self, config: Config) -> tuple[ReloadResult, list[str]]:
         """Put another config in force, or raise `ConfigError` and change nothing.
@@ -200,9 +215,11 @@ class GatewayRuntime:
                     tasks.cancel_scope.cancel()
         finally:
             await self._router.close()
+            await self.store_probe.close()
             await self.history.close()
             if self.team:
                 await self.team.store.close()
+            await self.telemetry.close()
 
     async def _watch_catalog(self) -> None:
         """Keep the search index up to date. Once no server is connecting, warn of patterns that match no tool."""
@@ -288,7 +305,9 @@ class Gateway:
     async def __aenter__(self) -> Self:
         if self._runtime:
             raise CodemodeError("This Gateway is open already.")
-        self._runtime = await GatewayRuntime(self._config).__aenter__()
+        runtime = GatewayRuntime(self._config)
+        runtime.monitor()
+        self._runtime = await runtime.__aenter__()
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -14,6 +14,9 @@ from mcp_codemode.common.models import Json, NextLink, Tool, UpstreamCall
 from mcp_codemode.ledger.call import LedgerCall, Strand
 from mcp_codemode.store.records import CallRecord, Decision
 from mcp_codemode.upstreams.handle import UpstreamHandle
+
+if TYPE_CHECKING:
+    from mcp_codemode.telemetry.tracing import TraceSpan
 
 
 class CallRequest(msgspec.Struct, frozen=True):
@@ -57,6 +60,9 @@ class ToolCall:
     record: CallRecord
     ledger_call: LedgerCall
     upstream_call: UpstreamCall
+
+    # Set by "send", if the gateway traces.
+    span: "TraceSpan | None" = None
 
     def __init__(self, context: RunContext, request: CallRequest, name: str) -> None:
         self.context = context

@@ -10,6 +10,7 @@ from mcp_codemode.calls.approvals.run_approvals import RunApprovals
 from mcp_codemode.calls.call_log import CallLog
 from mcp_codemode.calls.pacing.run_pacing import RunPacing
 from mcp_codemode.calls.policy import PolicyRules
+from mcp_codemode.calls.telemetry import CallTelemetry
 from mcp_codemode.catalog.arguments.validation import ValidationQueue
 from mcp_codemode.catalog.run_catalog import RunCatalog
 from mcp_codemode.catalog.tools import CatalogTool
@@ -43,6 +44,8 @@ class RunContext:
     """Whether these calls only repeat the script's reads, to check a resume. Their earlier approval then holds."""
     on_held_write: Callable[[LedgerCall], Awaitable[object]] | None = None
     """Called with each write before a dry run holds it."""
+    telemetry: CallTelemetry | None = None
+    """None if the gateway keeps neither spans nor metrics."""
     offered_links: set[str] = field(default_factory=set)
     """The links to the Accounts page that the user has been asked to open."""
     pacing: RunPacing = field(default_factory=RunPacing)

@@ -15,11 +15,12 @@ def finish_with_result(call: ToolCall, result: Result) -> None:
     record = record_of(call)
     record.decision = call.decision()
     context.log.end(record, "ok", result)
-    if not call.is_open:  # It is one of the gateway's own actions.
-        return
-    context.ledger.settle(call.ledger_call)
-    if not record.replayed and not isinstance(call.tool.tool, Prompt):
-        context.learn_shape(call.tool, result)
+    if call.is_open:  # Otherwise it is one of the gateway's own actions.
+        context.ledger.settle(call.ledger_call)
+        if not record.replayed and not isinstance(call.tool.tool, Prompt):
+            context.learn_shape(call.tool, result)
+    if context.telemetry:
+        context.telemetry.on_end(call, result.status)
 
 
 def finish_with_error(call: ToolCall, error: CallError) -> CallError:
@@ -42,6 +43,8 @@ def finish_with_error(call: ToolCall, error: CallError) -> CallError:
     context.log.end(record, error.outcome, error=message[:RECORDED_ERROR_CHARS])
     if call.is_open:
         context.ledger.settle(call.ledger_call)
+    if context.telemetry:
+        context.telemetry.on_end(call, error.status)
 
     if error.outcome == "unknown" and not record.replayed:
         message = f"{message.rstrip('. ')}. Outcome unknown: the call may have taken effect."

@@ -22,6 +22,10 @@ async def send(call: ToolCall, server_pacing: ServerPacing) -> Result:
     deadline = arrived_at + (call.request.seconds or math.inf)
     seconds_left = partial(_seconds_left, call.context.clock, deadline)
 
+    outages = call.context.catalog.upstreams.outages
+    if call.context.telemetry:
+        call.context.telemetry.before_send(call)
+
     refusal: CallError | None = None
     while True:
         attempt = await pacing.acquire(run, arrived_at, seconds_left, refusal)
@@ -41,6 +45,7 @@ async def send(call: ToolCall, server_pacing: ServerPacing) -> Result:
             if refusal and refusal.outcome == "unknown":
                 error.outcome = "unknown"  # The earlier attempt may have taken effect, whatever this one did.
             if not is_slowdown or pacing.has_given_up(run):
+                outages.note_call(call.handle, call.upstream_call, error)
                 raise
             refusal = error
             # While it waits, the call counts as not sent, unless the refused attempt may have taken effect.
@@ -49,6 +54,7 @@ async def send(call: ToolCall, server_pacing: ServerPacing) -> Result:
             pacing.note_abandoned(attempt)
             raise
         else:
+            outages.note_call(call.handle, call.upstream_call, None)
             pacing.note_accepted(run, attempt, result.headers)
             return result
         finally:

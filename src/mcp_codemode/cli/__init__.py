@@ -15,7 +15,8 @@ def main() -> None:
     from mcp_codemode.cli.startup import command_output
 
     with command_output():
-        if cache and early_responder:
+        has_log_option = any(argument.startswith("--log-format") for argument in sys.argv)
+        if cache and early_responder and not has_log_option:
             from mcp_codemode.cli.serve import serve_stdio
 
             # The cache is for this exact command line, so the arguments need no parsing.
@@ -23,4 +24,4 @@ def main() -> None:
         else:
             from mcp_codemode.cli.commands import app
 
-            app(prog_name="mcp-codemode")
+            app(prog_name="mcp-codemode", obj=early_responder)

@@ -1,9 +1,11 @@
 """The subcommands and their options. Each imports what it needs, so that `--help` stays quick."""
 
+import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer.core import TyperCommand
@@ -79,6 +81,7 @@ def _root(
 
 @subcommand()
 def serve(
+    context: typer.Context,
     config: ConfigPath = None,
     http: Annotated[bool, typer.Option("--http", help="Serve streamable HTTP at /mcp, not stdio.")] = False,
     host: Annotated[
@@ -88,6 +91,7 @@ def serve(
     is_open: Annotated[
         bool, typer.Option("--open", help="With --http, on loopback: let every local program in, with no token.")
     ] = False,
+    log_format: Annotated[Literal["text", "json"], typer.Option(help="How to write the log on stderr.")] = "text",
 ) -> None:
     """Run the gateway for a host."""
     has_http_option = host is not None or port is not None or is_open
@@ -95,10 +99,17 @@ def serve(
         raise typer.BadParameter("--host, --port and --open need --http.")
     from mcp_codemode.cli.serve import serve_http, serve_stdio
 
-    if http:
-        serve_http(config, host or "127.0.0.1", 8000 if port is None else port, is_open=is_open)
-    else:
-        serve_stdio(str(config or ""), EarlyResponder({}))
+    with ExitStack() as stack:
+        announce: Callable[[str], None] = partial(print, file=sys.stderr, flush=True)
+        if log_format == "json":
+            from mcp_codemode.cli import json_log
+
+            stack.enter_context(json_log.logging_as_json())
+            announce = json_log.notices.info
+        if http:
+            serve_http(config, host or "127.0.0.1", 8000 if port is None else port, announce, is_open=is_open)
+        else:
+            serve_stdio(str(config or ""), context.obj or EarlyResponder({}))  # `main` may have started one.
 
 
 @subcommand(cls=_RunTextOnlyCommand)

@@ -27,6 +27,7 @@ def open_reloadable_runtime(
 ) -> GatewayRuntime:
     """Build a gateway that runs scripts, and that `reload` and the console can reach."""
     runtime = open_runtime(config, files, for_http=for_http)
+    runtime.monitor()
     control = ControlHandler(runtime, partial(_load_for_command, runtime.config.path, files, for_http))
     runtime.add_background_task(control.serve)
     return runtime

@@ -1,6 +1,7 @@
 """The `serve` command."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,14 +20,14 @@ HEAD_START_SECONDS = 0.002
 """Long enough for the gateway's tasks to start their processes."""
 
 
-def serve_http(config: Path | None, host: str, port: int, *, is_open: bool) -> None:
+def serve_http(config: Path | None, host: str, port: int, announce: Callable[[str], None], *, is_open: bool) -> None:
     with quick_imports():
         from mcp_codemode.cli.lifetime import open_reloadable_runtime, run_until_signalled, serve_after_store_check
 
         runtime = open_reloadable_runtime(config, for_http=True)
         from mcp_codemode.server.http import serve
 
-    start = partial(serve, runtime, host, port, is_open=is_open, create_console=_create_console)
+    start = partial(serve, runtime, host, port, announce, is_open=is_open, create_console=_create_console)
     run_until_signalled(serve_after_store_check(runtime, start), signalled=0)
 
 

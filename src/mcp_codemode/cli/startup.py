@@ -24,7 +24,11 @@ def command_output() -> Iterator[None]:
         yield
     except CodemodeError as error:
         print(without_controls(f"error: {error}"), file=sys.stderr)
-        sys.exit(2 if isinstance(error, ConfigError) else 1)
+        sys.exit(exit_code_of(error))
+
+
+def exit_code_of(error: CodemodeError) -> int:
+    return 2 if isinstance(error, ConfigError) else 1
 
 
 @contextmanager

@@ -164,10 +164,22 @@ class UpstreamCall:
     """When the call route will cancel it, on the event loop's clock."""
     sent: bool = False
     """Set by the upstream just before the request leaves. A cancellation after that is an unknown outcome."""
+    found_unreachable: bool = False
+    """Set by an API if it could not connect to its service."""
+    trace: dict[str, str] | None = None
+    """If the call is traced, its `traceparent` and the like, to send as headers or in `_meta`."""
 
 
 State = Literal["idle", "connecting", "ready", "failed", "needs login"]
 """An "idle" server is not connected, and will be at its next call."""
+
+Fault = Literal["server", "account", "unknown", "none"]
+"""Where a failure lies.
+
+- "server": it cannot be reached or started, whoever asks.
+- "account": it answered, and refused this account.
+- "none": calls may well work, as when a session has ended and the next call opens another.
+"""
 
 
 @dataclass(frozen=True)
@@ -177,6 +189,7 @@ class Status:
     state: State = "connecting"
     cause: str = ""
     connect_seconds: float | None = None
+    fault: Fault = "unknown"
 
 
 @dataclass(frozen=True)

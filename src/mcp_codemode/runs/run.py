@@ -48,6 +48,7 @@ from mcp_codemode.runs.resume_advice import after_interruption
 from mcp_codemode.runs.services import Services
 from mcp_codemode.runs.state import CUT_OFF, STOPPED, Delivery, RunPhase, RunState, StopReason, stored_flags
 from mcp_codemode.runs.subscribers import ClientCallbacks, RunSubscribers
+from mcp_codemode.runs.telemetry import RunTelemetry
 from mcp_codemode.store.records import VERSION, CallRecord, RunSummary
 
 logger = logging.getLogger(__name__)
@@ -80,6 +81,7 @@ class Run:
         self.max_record_bytes = services.retention.max_mb * 1e6 * RECORD_SHARE
 
         self._services = services
+        self._telemetry = RunTelemetry(services.telemetry, plan) if services.telemetry.is_on else None
         self._context: RunContext | None = None
         self._task_has_begun = False
         self._lease: Lease | None = None
@@ -244,7 +246,11 @@ class Run:
             logger.exception("Run %s broke", self.id)
             self.reply.error = f"Gateway error: {error!r}"
         self.mark_finishing()
-        await self._finish()
+        try:
+            await self._finish()
+        finally:
+            if self._telemetry:
+                self._telemetry.end(self.recorder.summary)
 
     async def _open_context(self) -> RunContext:
         # A new lineage is stored while the sandbox starts on the script. Only a write has to wait for it.
@@ -266,6 +272,7 @@ class Run:
             partial(_unrecorded_log, self._audit),
             history.approved_reads if history else (),
             [self.plan.code],
+            telemetry=self._telemetry.calls if self._telemetry else None,
         )
 
     def _open_ledger(self, history: ReplayHistory | None) -> RunLedger:

@@ -13,6 +13,7 @@ from mcp_codemode.config.models import Limits, Records
 from mcp_codemode.runs.history import History
 from mcp_codemode.scripts.attachments.folders import AttachmentFolders
 from mcp_codemode.scripts.saved.folder import SavedFolder
+from mcp_codemode.telemetry.recorder import Telemetry
 from mcp_codemode.upstreams.gateway_group import GatewayUpstreams
 
 
@@ -34,6 +35,7 @@ class Services:
     approvals: ApprovalService
     team_approvals: TeamApprovalService | None
     saved: SavedFolder
+    telemetry: Telemetry
 
     def team_approvals_for(self, caller: str) -> TeamApprovalService | None:
         """The team's console is not for the user who runs the gateway, who has no identity there."""

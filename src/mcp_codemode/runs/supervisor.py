@@ -41,6 +41,10 @@ class Supervisor:
         self._resolver = RequestResolver(services, self._live_runs, self._undelivered)
         self._remote_runs = RemoteRunWatcher(services, closing)
 
+    @property
+    def live(self) -> list[Run]:
+        return list(self._live_runs.values())
+
     def adopt(self, services: Services) -> None:
         """Use the services of a reloaded config for the runs that start from now on."""
         self._services = services

@@ -1,6 +1,5 @@
 """Answers a host's MCP requests from the gateway, on any transport and in any protocol version."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +20,7 @@ from mcp_codemode.server import attachments, long_numbers, passthrough, tool_arg
 from mcp_codemode.server.handshake import CallerInstructions, Context, ElicitationModeDetector
 from mcp_codemode.server.host_request import HostRequest, HostRequestTracker, ToolResponse, error_result
 from mcp_codemode.server.list_changes import ListChangeNotifier, ListKind
+from mcp_codemode.server.request_span import RequestFacts, request_span
 from mcp_codemode.server.roots import RootsForwarder
 
 _RETRY_MARGIN_SECONDS = 60
@@ -57,9 +57,7 @@ class McpAdapter:
             on_read_resource=self._read_resource,
             on_subscriptions_listen=self._listen,
         )
-        self.is_traced = "opentelemetry.sdk" in sys.modules
-        if not self.is_traced:
-            self.server.middleware.clear()  # The SDK's would make a span for each request, which nothing collects.
+        self.server.middleware.clear()  # The SDK's only traces requests, which `request_span` does instead.
         self.server.middleware.append(CallerInstructions(lambda context: self.instructions(identify(context))))
 
         self._roots: RootsForwarder | None = None
@@ -129,13 +127,15 @@ class McpAdapter:
             prompt = passthrough.prompts(catalog, caller.policy).get(params.name)
             if prompt is None:
                 raise MCPError(types.INVALID_PARAMS, f"Unknown prompt {params.name[:80]!r}.")
+            facts.target = params.name
             try:
                 result, _ = await self._call_without_script(caller, request, prompt.tool, params.arguments or {})
             except CallError as error:
                 raise MCPError(types.INTERNAL_ERROR, f"{prompt.tool.server}: {error}") from None
             return types.GetPromptResult.model_validate(jsonio.loads(result.value))
 
-        return await self.requests.serve(context, params, caller.name, work)
+        with request_span(self._runtime.telemetry.tracing, context, "prompts/get") as facts:
+            return await self.requests.serve(context, params, caller.name, work)
 
     async def _read_resource(
         self, context: Context, params: types.ReadResourceRequestParams
@@ -154,9 +154,15 @@ class McpAdapter:
                 await self._roots.ask_once(request)
             if params.name == description.NAME:
                 return await self._execute_code(caller, request, arguments)
-            return await self._call_direct_tool(caller, request, params.name, long_numbers.unmark(arguments))
+            return await self._call_direct_tool(caller, request, params.name, long_numbers.unmark(arguments), facts)
 
-        return await self.requests.serve(context, params, caller.name, work)
+        with request_span(self._runtime.telemetry.tracing, context, "tools/call") as facts:
+            if params.name == description.NAME:
+                facts.target = params.name
+            response = await self.requests.serve(context, params, caller.name, work)
+            if isinstance(response, types.CallToolResult) and response.is_error:
+                facts.error_type = "tool_error"
+            return response
 
     async def _execute_code(self, caller: CallerState, request: HostRequest, arguments: Json) -> types.CallToolResult:
         try:
@@ -177,13 +183,14 @@ class McpAdapter:
         return types.CallToolResult(content=[text, *media, *links], is_error=not reply.ok)
 
     async def _call_direct_tool(
-        self, caller: CallerState, request: HostRequest, name: str, arguments: Json
+        self, caller: CallerState, request: HostRequest, name: str, arguments: Json, facts: RequestFacts
     ) -> types.CallToolResult:
         settings = self._runtime.config.codemode
         catalog = await self._runtime.visible_catalog(caller)
         tool = passthrough.direct_tools(catalog, settings.direct).get(name)
         if tool is None:
             return error_result(description.misdirected(catalog, name, arguments))
+        facts.target = name
         if not jsonio.is_finite(arguments):
             return error_result("Not sent: an argument is NaN, or too large for a float. Pass a finite number.")
         if tool.tool.source:  # A saved script needs the sandbox.

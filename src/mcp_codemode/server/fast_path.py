@@ -83,7 +83,7 @@ class _FastPathSession:
 
 
 class StdioFastPath:
-    """Sees each of the host's lines before the SDK does. It takes none while requests are traced."""
+    """Sees each of the host's lines before the SDK does."""
 
     def __init__(
         self, adapter: McpAdapter, write: Callable[[bytes], Awaitable[None]], start_task: Callable[..., object]
@@ -93,8 +93,7 @@ class StdioFastPath:
         self._start_task = start_task
         self._accepted: _AcceptedRequest | None = None
         self._in_progress: dict[str, anyio.CancelScope] = {}
-        if not adapter.is_traced:
-            adapter.server.middleware.append(self._note_accepted)
+        adapter.server.middleware.append(self._note_accepted)
 
     async def _note_accepted(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         if ctx.method == "initialize":
@@ -136,7 +135,7 @@ class StdioFastPath:
             return None
         template = self._accepted.context
         session = cast(ServerSession, _FastPathSession(template.session, progress_token, self._send))
-        meta = cast(Any, {"progress_token": progress_token})
+        meta = cast(Any, {**call.params.meta, "progress_token": progress_token})
         return replace(template, session=session, method="tools/call", params=None, request_id=call.id, meta=meta)
 
     async def _serve(self, context: Context, params: _CallParams, scope: anyio.CancelScope) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import socket
-import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -35,12 +34,14 @@ from mcp_codemode.server.http_listener import (
     connection_of,
 )
 from mcp_codemode.server.message_limits import error_line
+from mcp_codemode.server.monitoring import MonitoringEndpoints
 from mcp_codemode.server.oidc.tokens import METADATA_PATH
 from mcp_codemode.server.quotas import MAX_BODY_BYTES, CallerQuota, HttpRefusal
 
 logger = logging.getLogger(__name__)
 
 CONSOLE_PATH = "/console"
+METRICS_PATH = "/metrics"
 
 _SESSION_HEADER = "mcp-session-id"
 
@@ -57,6 +58,7 @@ class _HttpApp:
         self._sdk_sessions = StreamableHTTPSessionManager(
             self._adapter.server, max_request_body_size=MAX_BODY_BYTES, max_sessions=None
         )
+        self._monitoring = MonitoringEndpoints(runtime)
         self._quotas: dict[str, CallerQuota] = {}
         self._open_posts = 0
         self._is_stopped = False
@@ -95,13 +97,18 @@ class _HttpApp:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        response = self._access.authenticator.check_host_and_origin(request) or self._public_response(scope["path"])
+        response = self._access.authenticator.check_host_and_origin(request)
+        if response is None:
+            response = await self._public_response(scope["path"])
         if response is None and self._console and _is_console_path(scope["path"]):
             await self._console(scope, receive, send)
             return
         identity = response or await self._admit(request)
         if isinstance(identity, Response):
             await answer_and_close(identity, scope, receive, send)
+            return
+        if scope["path"] == METRICS_PATH:
+            await answer_and_close(await self._monitoring.metrics(identity), scope, receive, send)
             return
         with self._runtime.callers.using(identity) as state:
             scope["caller"] = state
@@ -133,12 +140,12 @@ class _HttpApp:
                 self._open_posts -= 1
             scope["ended"].set_result(None)
 
-    def _public_response(self, path: str) -> Response | None:
+    async def _public_response(self, path: str) -> Response | None:
         """Return the response for a path that needs no token, and None for any other."""
         if path == "/health":
-            if self._runtime.closing.is_set():
-                return JSONResponse({"status": "stopping"}, 503)
-            return JSONResponse({"status": "ok"})
+            return self._monitoring.health()
+        if path == "/ready":
+            return await self._monitoring.ready()
         if self._is_stopped:
             return PlainTextResponse("The gateway is shutting down.", 503)
         sign_in = self._access.sign_in
@@ -149,11 +156,11 @@ class _HttpApp:
         return None
 
     async def _admit(self, request: Request) -> Identity | Response:
-        """Return who sent an MCP request that may go on, and the whole response for any other request."""
+        """Return who sent a request for MCP or the metrics that may go on, and the whole response for any other."""
         path = request.scope["path"]
         if _is_console_path(path):
             return PlainTextResponse("There is no console here. codemode.http.publicUrl turns it on.", 404)
-        if path not in ("/mcp", "/mcp/"):
+        if path not in ("/mcp", "/mcp/", METRICS_PATH):
             return PlainTextResponse("Not found. MCP is at /mcp.", 404)
         identity = await self._access.authenticator.identify(request)
         if isinstance(identity, Response) or self._runtime.team is None or not is_team_caller(identity.name):
@@ -215,11 +222,12 @@ async def serve(
     runtime: GatewayRuntime,
     host: str,
     port: int,
+    announce: Callable[[str], None],
     *,
     is_open: bool,
     create_console: Callable[[GatewayRuntime, HttpAccess], ASGIApp],
 ) -> None:
-    """Serve until cancelled. `create_console` is called if the gateway has a team."""
+    """Serve until cancelled. `announce` tells the user a line. `create_console` is called if there is a team."""
     access = HttpAccess(runtime, host, is_open=is_open)
     settings = runtime.config.codemode.http
     server_socket = _listen(host, port)
@@ -230,13 +238,13 @@ async def serve(
     running = asyncio.create_task(app.run(HttpListener(app, server_socket, max_connections)))
 
     if runtime.team:
-        print(f"The team's console is at {runtime.team.console_url}", file=sys.stderr)
+        announce(f"The team's console is at {runtime.team.console_url}")
     if access.own_token is not None:
-        print(f"Clients must send `Authorization: Bearer` with the token in {token_path()}", file=sys.stderr)
+        announce(f"Clients must send `Authorization: Bearer` with the token in {token_path()}")
     if is_open:
-        print("With --open, every program on this machine can use your tools.", file=sys.stderr)
+        announce("With --open, every program on this machine can use your tools.")
     url_host = f"[{host}]" if ":" in host else host
-    print(f"Serving MCP at http://{url_host}:{server_socket.getsockname()[1]}/mcp", file=sys.stderr, flush=True)
+    announce(f"Serving MCP at http://{url_host}:{server_socket.getsockname()[1]}/mcp")
     try:
         await asyncio.shield(running)  # A cancellation only sets `closing`, so that the runs can finish.
     finally:

@@ -11,6 +11,9 @@ from mcp_codemode.upstreams.identity import Destination
 NO_ACCOUNT = "nobody"
 """The account that lists a server's tools for callers who have not connected yet. It has no secrets and no login."""
 
+PROXY_STATUSES = (502, 503, 504)
+"""What a proxy answers when the server behind it is down."""
+
 # Reading resources takes the same route as calling a tool, so each of the two requests has a tool that stands for it.
 _URI_SCHEMA = {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]}
 READ_RESOURCE = Tool("read_resource", "", lambda: Schemas(_URI_SCHEMA))
@@ -31,6 +34,13 @@ class ConnectionLost(CallError):
     def __init__(self, cause: str, *, delivered: bool):
         super().__init__(cause, "unknown" if delivered else "failed")
         self.delivered = delivered
+
+
+class ServerUnreachable(ConnectionLost):
+    """No connection to a remote server could be opened."""
+
+    def __init__(self, cause: str):
+        super().__init__(cause, delivered=False)
 
 
 class Upstream(Protocol):

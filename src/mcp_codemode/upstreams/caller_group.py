@@ -24,7 +24,7 @@ class CallerUpstreams(UpstreamGroup):
     """A caller's group. Its masker alone knows the caller's secrets, so they can change nobody else's results."""
 
     def __init__(self, gateway: "GatewayUpstreams", account: CallerAccount) -> None:
-        super().__init__(gateway.masker)
+        super().__init__(gateway.outages, gateway.masker)
         self.account = account
         self._gateway = gateway
         account.on_change = self.update

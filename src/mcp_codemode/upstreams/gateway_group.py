@@ -23,6 +23,7 @@ from mcp_codemode.upstreams.caller_group import CallerUpstreams
 from mcp_codemode.upstreams.factory import HandleFactory
 from mcp_codemode.upstreams.group import UpstreamGroup
 from mcp_codemode.upstreams.handle import UpstreamHandle
+from mcp_codemode.upstreams.outages import Outages
 from mcp_codemode.upstreams.supervisor import StartPlan, UpstreamSupervisor
 
 
@@ -41,7 +42,7 @@ class GatewayUpstreams(UpstreamGroup):
 
     def __init__(self, config: Config, saved: Upstream | None = None) -> None:
         """`saved` is the upstream that offers the saved scripts, beside the config's servers."""
-        super().__init__()
+        super().__init__(Outages(self.supervisors_of))
         self.elicitation_support = ElicitationSupport(modes=())
         self.factory = HandleFactory(config, self._add_secrets, self.elicitation_support)
         self.caller_groups: dict[str, CallerUpstreams] = {}
@@ -70,6 +71,15 @@ class GatewayUpstreams(UpstreamGroup):
         for group in self.caller_groups.values():
             group.announce_change()
 
+    def supervisors_of(self, name: str) -> list[UpstreamSupervisor]:
+        """Return every account's supervisor of a server, each once. Any thread may call this."""
+        found = []
+        for group in (self, *list(self.caller_groups.values())):
+            supervisor = group.supervisors.get(name)
+            if supervisor and supervisor.owner is group:
+                found.append(supervisor)
+        return found
+
     def open_for(self, account: CallerAccount) -> CallerUpstreams:
         """Return a new group for a caller. It follows this one until `close_for`."""
         group = CallerUpstreams(self, account)
@@ -83,6 +93,7 @@ class GatewayUpstreams(UpstreamGroup):
         """Start and stop upstreams so that the group has the servers of `config`."""
         self.factory = replace(self.factory, config=config, sources=SecretSources())
         result = self._apply_config(config, saved)
+        self.outages.keep_only(config.servers)
         self._announce_reload()
         return result
 

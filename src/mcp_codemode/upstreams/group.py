@@ -11,13 +11,15 @@ from mcp_codemode.common.secrets import Masker
 from mcp_codemode.config.models import McpServer, OpenApiServer
 from mcp_codemode.config.secrets import maskable
 from mcp_codemode.upstreams.handle import UpstreamHandle
+from mcp_codemode.upstreams.outages import Outages
 from mcp_codemode.upstreams.supervisor import StartPlan, UpstreamSupervisor
 
 
 class UpstreamGroup(ABC):
     """A supervisor for each server, and the masker that knows the secrets of them all."""
 
-    def __init__(self, parent_masker: Masker | None = None) -> None:
+    def __init__(self, outages: Outages, parent_masker: Masker | None = None) -> None:
+        self.outages = outages
         self.supervisors: dict[str, UpstreamSupervisor] = {}
         """By name, in the config's order. For a shared server, a caller's group has the gateway's supervisor."""
         self.stopped_when_idle: dict[str, float] = {}
@@ -136,7 +138,7 @@ class UpstreamGroup(ABC):
         self.masker.known()
         self._retired = [handle for handle in self._retired if not handle.stopped.is_set()]
         current = [supervisor.handle for supervisor in self._own_supervisors().values()]
-        self._credential_holders = [handle for handle in (*current, *self._retired) if not _is_command(handle)]
+        self._credential_holders = [handle for handle in (*current, *self._retired) if not handle.is_command]
 
     def _credentials_to_mask(self) -> frozenset[str]:
         """Return every credential that an upstream has obtained, as the same object until there is a new one."""
@@ -150,7 +152,3 @@ class UpstreamGroup(ABC):
     def _mask_listings_again(self) -> None:
         for supervisor in self._own_supervisors().values():
             supervisor.handle.mask_again()
-
-
-def _is_command(handle: UpstreamHandle) -> bool:
-    return isinstance(handle.server, McpServer) and bool(handle.server.command)

@@ -48,6 +48,7 @@ class UpstreamHandle:
         self.upstream = MaskedUpstream(upstream, masker)
         self.server = server
         self.may_have_login = may_have_login(server)
+        self.is_command = isinstance(server, McpServer) and bool(server.command)
         self.cache = cache
         self.listing: Listing | None = None
         """The live listing, or else the cached one."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx2
 
-from mcp_codemode.upstreams.base import ConnectionLost
+from mcp_codemode.upstreams.base import ConnectionLost, ServerUnreachable
 from mcp_codemode.upstreams.http_body import BUDGET_EXTENSION, BodyBudget
 from mcp_codemode.upstreams.proxies import proxy_for
 
@@ -96,7 +96,7 @@ def connection_error(error: Exception, address: str | None) -> ConnectionLost:
     if isinstance(error, httpx2.LocalProtocolError):
         return ConnectionLost(cause, delivered=False)
     if isinstance(error, _NOT_SENT_ERRORS):
-        return ConnectionLost(f"cannot connect to {address}: {cause}", delivered=False)
+        return ServerUnreachable(f"cannot connect to {address}: {cause}")
     return ConnectionLost(f"the response from {address} broke off: {cause}", delivered=True)
 
 

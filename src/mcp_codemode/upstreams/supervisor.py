@@ -152,6 +152,7 @@ class UpstreamSupervisor:
         self.owner.announce_change()
 
     def _on_change(self) -> None:
+        self.owner.outages.note_status(self.handle)
         if self._is_done_listing():
             status = self.handle.status
             self._stop(Status("idle") if status.state == "ready" else status)
@@ -188,6 +189,7 @@ class UpstreamSupervisor:
         if self._was_called and self.plan.idle_seconds:
             self.owner.stopped_when_idle[handle.name] = self.plan.idle_seconds
         self._stop(handle.status if handle.status.state == "needs login" else Status("idle"))
+        self.owner.outages.note_idle(handle.name)
         self.owner.announce_change()
 
     def _stop(self, status: Status) -> None:

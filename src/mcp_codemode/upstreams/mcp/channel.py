@@ -114,7 +114,7 @@ class RpcChannel:
         if user_channel and user_channel.progress:
             meta = {**(meta or {}), "progressToken": request_id}
         if meta:
-            params = {**params, "_meta": meta}
+            params = {**params, "_meta": meta | params.get("_meta", {})}
 
         request = PendingRequest(request_id, self._loop.create_future(), user_channel)
         self.pending[request_id] = request

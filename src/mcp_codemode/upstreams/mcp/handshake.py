@@ -87,7 +87,7 @@ class _SdkBridge:
         self.last_failure = None
         send = self._probe if request.method == "server/discover" else self._initialize
         try:
-            result = await send(request.method, request.params or {})
+            result = await send(request.method, _without_trace(request.params or {}))
             return types.JSONRPCResponse(jsonrpc="2.0", id=request.id, result=result)
         except TimeoutError:
             error = types.ErrorData(code=types.METHOD_NOT_FOUND, message="no answer")
@@ -115,11 +115,19 @@ class _SdkBridge:
         return self._channel.masker.value(response.parsed())  # The SDK's errors quote parts of the result.
 
     def _to_sdk_error(self, failure: CallError) -> types.ErrorData:
+        """The SDK goes by the code and the data. It would copy the server's own words into a span."""
         masker = self._channel.masker
-        message = masker.value(str(failure))
+        message = "the server refused"
         if isinstance(failure, RpcError):
             return types.ErrorData(code=failure.code, message=message, data=masker.value(failure.data))
         return types.ErrorData(code=types.INTERNAL_ERROR, message=message, data=None)
+
+
+def _without_trace(params: Json) -> Json:
+    """Drop the trace context and baggage that the SDK adds. Every later request would repeat those of the probe."""
+    meta = {key: value for key, value in params.get("_meta", {}).items() if key.startswith("io.modelcontextprotocol/")}
+    others = {key: value for key, value in params.items() if key != "_meta"}
+    return others | {"_meta": meta} if meta else others
 
 
 def _says_nothing_of_version(failure: CallError) -> bool:

@@ -66,7 +66,7 @@ class StreamableTransport(HttpTransport):
 
     async def _post(self, message: Json, request: PendingRequest | None) -> None:
         position = _StreamPosition()
-        headers = POST_HEADERS | self._session_headers() | self._routing_headers(message)
+        headers = POST_HEADERS | self._session_headers() | self._routing_headers(message) | _trace_headers(message)
         body = jsonio.dumps(message)
         try:
             async with self._endpoint.open("POST", headers, body, wait_if_limited=is_gateways_own(request)) as response:
@@ -216,3 +216,9 @@ class StreamableTransport(HttpTransport):
     def _fail_accepted(self) -> None:
         for request in self._accepted:
             request.fail(ConnectionLost("the stream that was to carry the answer ended", delivered=True))
+
+
+def _trace_headers(message: Json) -> dict[str, str]:
+    """Repeat a call's trace context as headers, for proxies and for servers that do not read `_meta`."""
+    meta = message.get("params", {}).get("_meta", {})
+    return {name: meta[name] for name in ("traceparent", "tracestate") if name in meta}

@@ -12,17 +12,26 @@ from mcp_codemode.common import jsonio
 from mcp_codemode.common.errors import AccountRequired, CallError, CodemodeError, UpstreamError
 from mcp_codemode.common.models import (
     ElicitationSupport,
+    Fault,
     Json,
     Listing,
     Prompt,
     Result,
+    State,
     Status,
     UpstreamCall,
     UserChannel,
 )
 from mcp_codemode.common.secrets import Masker
 from mcp_codemode.config.models import McpServer
-from mcp_codemode.upstreams.base import LIST_RESOURCES, READ_RESOURCE, ConnectionLost, UpstreamKey
+from mcp_codemode.upstreams.base import (
+    LIST_RESOURCES,
+    PROXY_STATUSES,
+    READ_RESOURCE,
+    ConnectionLost,
+    ServerUnreachable,
+    UpstreamKey,
+)
 from mcp_codemode.upstreams.identity import Destination
 from mcp_codemode.upstreams.login_storage import LoginStorage
 from mcp_codemode.upstreams.mcp.connection import McpConnection
@@ -117,9 +126,10 @@ class McpUpstream:
         if call.tool is LIST_RESOURCES:
             return await self._list_resources()
         if call.tool is READ_RESOURCE:
-            return resource_result(await self._read("resources/read", {"uri": call.arguments["uri"]}))
+            return resource_result(await self._read("resources/read", _traced({"uri": call.arguments["uri"]}, call)))
         if isinstance(call.tool, Prompt):
-            prompt = await self._read("prompts/get", {"name": call.tool.name, "arguments": call.arguments})
+            params = {"name": call.tool.name, "arguments": call.arguments}
+            prompt = await self._read("prompts/get", _traced(params, call))
             return Result(jsonio.dumps(prompt))
         response = await self._send_with_retries(partial(_call_tool, call), call)
         return tool_result(response, wrapped=wraps_result(call.tool.definition), raw=call.raw)
@@ -161,7 +171,7 @@ class McpUpstream:
         self._connection = None
         if connection is None:
             self._exits_after_one_call = False
-            self._record_disconnect(reason, was_healthy=False)
+            self._record_disconnect(reason, _fault_of(reason, is_remote=bool(self._server.url)), was_healthy=False)
             self._wake_waiters(reason)
             return min(2.0**self._failures_in_a_row, self._backoff.unprompted)
 
@@ -169,10 +179,11 @@ class McpUpstream:
         if connection.ended_for_new_roots:
             return 0
         was_healthy = connection.requests_answered > 0 or time.monotonic() - started > _STABLE_SECONDS
-        self._record_disconnect(reason, was_healthy=was_healthy)
+        # A remote server may end a session at any time. Only a failure to open the next one says that it is down.
+        self._record_disconnect(reason, "none" if self._server.url else "unknown", was_healthy=was_healthy)
         return None
 
-    def _record_disconnect(self, reason: CodemodeError, *, was_healthy: bool) -> None:
+    def _record_disconnect(self, reason: CodemodeError, fault: Fault, *, was_healthy: bool) -> None:
         """Set the status, and the earliest time of the next attempt. The pause doubles with each failure in a row."""
         if was_healthy:
             self._failures_in_a_row = 0
@@ -181,7 +192,8 @@ class McpUpstream:
         self._next_attempt_at = time.monotonic()
         if self._failures_in_a_row > 1:
             self._next_attempt_at += min(0.125 * 2**self._failures_in_a_row, self._backoff.for_call)
-        self._set_status(Status("needs login" if isinstance(reason, LoginRequired) else "failed", str(reason)))
+        state: State = "needs login" if isinstance(reason, LoginRequired) else "failed"
+        self._set_status(Status(state, str(reason), fault=fault))
 
     async def _try_routes(self, started: float) -> CodemodeError:
         """Serve the first route that connects, and return why it ended. If none connects, return why not."""
@@ -367,7 +379,13 @@ def _call_tool(call: UpstreamCall, connection: McpConnection) -> Awaitable[McpRe
     params: Json = {"name": call.tool.name, "arguments": call.arguments}
     if requires_task(call.tool.definition):
         params["task"] = {}
-    return request_to_completion(connection.session, "tools/call", params, call.user_channel)
+    return request_to_completion(connection.session, "tools/call", _traced(params, call), call.user_channel)
+
+
+def _traced(params: Json, call: UpstreamCall) -> Json:
+    if not call.trace:
+        return params
+    return {**params, "_meta": call.trace}
 
 
 async def _wait_for_new_listing(connection: McpConnection, call: UpstreamCall | None) -> None:
@@ -379,6 +397,23 @@ async def _wait_for_new_listing(connection: McpConnection, call: UpstreamCall | 
         seconds = max(0, min(seconds, seconds_left / 2))
     awaited: list[asyncio.Future[Any]] = [connection.listings.caught_up, connection.channel.ended]
     await asyncio.wait(awaited, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+
+
+def _fault_of(reason: CodemodeError, *, is_remote: bool) -> Fault:
+    """Return where the fault lies for a failure to connect."""
+    if not is_remote:
+        # A process that started, and then exited or hung, may have been given a wrong secret.
+        return "unknown" if isinstance(reason, CallError) else "server"
+    if not isinstance(reason, CallError):
+        return "unknown"
+    if reason.status in (401, 403):
+        return "account"
+    if reason.status is not None:
+        return "server" if reason.status in PROXY_STATUSES else "unknown"
+    was_cut_off = isinstance(reason, ConnectionLost) and reason.delivered
+    if was_cut_off or isinstance(reason, ServerUnreachable | ServerUnresponsive):
+        return "server"
+    return "unknown"
 
 
 def _would_fail_on_any_route(reason: CallError) -> bool:

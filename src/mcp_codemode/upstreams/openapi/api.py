@@ -125,6 +125,8 @@ class Api:
         request = build_request(plan, call.arguments, self._auth)
         if call.link:
             request = request_for_next_page(request, call.link, plan.base_url)
+        if call.trace and call.trace.keys().isdisjoint(request.headers):  # An argument or the config may set its own.
+            request = replace(request, headers=request.headers | call.trace)
 
         masker = self._secrets.masker
         try:

@@ -11,7 +11,7 @@ import httpx2
 from mcp_codemode.common.errors import CallError
 from mcp_codemode.common.models import MAX_ERROR_BYTES, MAX_RESULT_BYTES, UpstreamCall
 from mcp_codemode.common.version import __version__
-from mcp_codemode.upstreams.base import ConnectionLost
+from mcp_codemode.upstreams.base import ConnectionLost, ServerUnreachable
 from mcp_codemode.upstreams.http import connection_error, open_pool
 from mcp_codemode.upstreams.http_body import read_body, read_error_body
 from mcp_codemode.upstreams.openapi.redirects import READ_METHODS, RedirectMeaning, meaning_of
@@ -102,6 +102,7 @@ class ApiClient:
                     continue
                 if call:
                     call.sent = may_have_acted
+                    call.found_unreachable = isinstance(error, ServerUnreachable) and not redirects
                 raise CallError(str(error), "unknown" if may_have_acted else "failed", status=error.status) from None
             if redirects:
                 response = replace(response, redirected_from=first_url)

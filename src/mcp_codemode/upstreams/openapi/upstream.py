@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from mcp_codemode.common.errors import CallError, UpstreamError
-from mcp_codemode.common.models import Json, Listing, Prompt, Result, Status, UpstreamCall
+from mcp_codemode.common.models import Fault, Json, Listing, Prompt, Result, Status, UpstreamCall
 from mcp_codemode.common.secrets import Masker
 from mcp_codemode.config.caller_references import without_placeholders
 from mcp_codemode.config.models import OpenApiServer
@@ -111,9 +111,11 @@ class OpenApiUpstream:
         pause = _FIRST_PAUSE_SECONDS
         while failure:
             cause = str(failure)
+            fault: Fault = "server"
             if self._apis:
                 cause += "; its last good copy is in use"
-            self._set_status(Status("failed", self._secrets.masker.text(cause)))
+                fault = "none"
+            self._set_status(Status("failed", self._secrets.masker.text(cause), fault=fault))
             if not self._source.is_remote:
                 return
 
