@@ -186,6 +186,28 @@ async def test_a_server_that_keeps_going_down_does_not_flood_the_log(lab, caplog
     assert events == pair * outages.MAX_LOGGED_OUTAGES
 
 
+async def test_a_server_that_was_stopped_for_being_idle_is_not_down(lab, caplog):
+    def news():
+        return [record.getMessage().split()[2] for record in caplog.records if record.name == outages.__name__]
+
+    async with lab.gateway({"lab": lab.server(idleSeconds=2)}) as gateway:
+        pid = (await gateway.execute("tools.lab.pid()['pid']")).text.split()[0]
+        psutil.Process(int(pid)).kill()
+        await until(lambda: news() == ["down:", "idle,"])
+
+
+async def test_a_gateway_that_is_stopping_is_not_ready(lab):
+    with service(lab.config(http=HTTP)) as gateway:
+        async with http_client(gateway.url, ANN) as ann:
+            run = asyncio.create_task(execute(ann, "tools.lab.nap(600)"))
+            await until(lambda: lab.calls("nap"), 60)
+            gateway.process.terminate()
+            await until(lambda: gateway.get("/ready").status_code == 503)
+            assert gateway.get("/ready").json() == {"status": "stopping"}
+            run.cancel()
+            await asyncio.wait([run])
+
+
 def test_an_error_that_ends_serve_is_json_too(tmp_path):
     done = cli("serve", "--http", "--log-format", "json", "--config", tmp_path / "absent.json")
     entry = json.loads(done.stderr)

@@ -13,7 +13,7 @@ from mcp_codemode.telemetry.recorder import Telemetry
 from tests.lab import cli, run_id
 from tests.server.raw_host import HELLO, started
 from tests.server.test_fast_path import MODERN
-from tests.support import until
+from tests.support import free_port, until
 from tests.telemetry.support import (
     HOST_SPAN,
     TRACE,
@@ -125,13 +125,18 @@ async def test_an_http_header_is_continued_and_run_exports_before_it_exits(lab, 
         message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
         httpx2.post(gateway.url, json=message, headers=headers, timeout=90).raise_for_status()
         spans = await spans_by_name(collector, TRACE, 2)
+
+        # The gateway is now the remote server of a `run`, whose spans can leave only at its exit.
+        monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "600000")
+        remote = {"url": gateway.url, "headers": {"Authorization": "Bearer token-of-ann"}}
+        done = cli("run", "-c", "tools.remote.execute_code(code='1')", "--config", lab.config({"remote": remote}))
+        assert done.returncode == 0, done.stderr
+        await until(lambda: len(collector.spans()) == 6)
+    calls = {span.kind: span for span in collector.spans() if span.name != "run" and span.trace_id.hex() != TRACE}
+    assert calls[SERVER].parent_span_id == calls[CLIENT].span_id
     assert spans["tools/call execute_code"].parent_span_id.hex() == HOST_SPAN
     assert attributes(spans["run"])["enduser.id"] == "http:ann"
     assert [(span.status.code, span.status.message) for span in spans.values()] == [(2, ""), (2, "")]
-
-    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "600000")
-    assert cli("run", "-c", "tools.lab.get(1)", "--config", config).returncode == 0
-    await until(lambda: "tools/call get" in [span.name for span in collector.spans()])
 
 
 def test_a_collector_that_never_answers_holds_up_neither_the_run_nor_the_exit(lab):
@@ -167,6 +172,15 @@ def test_nothing_is_exported_unless_it_is_asked_for_and_can_be(variables, warnin
     telemetry.open({})
     assert not telemetry.is_on
     assert [warning in message for message in caplog.messages] == ([True] if warning else [])
+
+
+def test_without_the_extra_the_gateway_says_so_and_runs(lab):
+    program = "import sys; sys.modules['opentelemetry.sdk'] = None; from mcp_codemode.cli import main; main()"
+    command = [sys.executable, "-c", program, "run", "-c", "6 * 7", "--config", lab.config()]
+    variables = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert done.stdout.startswith("42")
+    assert done.stderr == "WARNING: No traces are exported: install mcp-codemode with the extra `otel`.\n"
 
 
 def test_a_gateway_with_no_variable_imports_no_sdk_and_a_cached_start_keeps_the_log_format(lab):

@@ -93,8 +93,8 @@ class GatewayUpstreams(UpstreamGroup):
         """Start and stop upstreams so that the group has the servers of `config`."""
         self.factory = replace(self.factory, config=config, sources=SecretSources())
         result = self._apply_config(config, saved)
-        self.outages.keep_only(config.servers)
         self._announce_reload()
+        self.outages.note_reload(config.servers)
         return result
 
     def offer(self, saved: Upstream) -> None:

@@ -68,12 +68,12 @@ class Outages:
             self._mark_up(handle.name)  # The server has answered.
 
     def note_idle(self, name: str) -> None:
-        """Forget an outage once all the connections that found it have been stopped for being idle."""
+        """Forget a server's outage if nobody is trying to reach it any more."""
         if not self.is_down(name):
             return
-        if any(supervisor.handle.status.state == "failed" for supervisor in self._supervisors_of(name)):
-            return
-        self._mark_up(name, "is idle, and will be tried again at its next call")
+        states = {supervisor.handle.status.state for supervisor in self._supervisors_of(name)}
+        if states <= {"idle", "needs login"}:
+            self._mark_up(name, "is idle, and will be tried again at its next call")
 
     def note_call(self, handle: UpstreamHandle, call: UpstreamCall, error: CallError | None) -> None:
         """Learn from a call to a remote server. A process's own status says all there is to know of it."""
@@ -88,8 +88,10 @@ class Outages:
         else:
             self._mark_up(handle.name)
 
-    def keep_only(self, names: Collection[str]) -> None:
-        """Forget the servers that a reload has removed."""
+    def note_reload(self, names: Collection[str]) -> None:
+        """Forget the servers that are not among the config's `names` any more, and those that are now idle."""
+        for name in names:
+            self.note_idle(name)
         for name in self._servers.keys() - set(names):
             postponed_line = self._servers.pop(name).postponed_line
             if postponed_line:
