@@ -81,6 +81,8 @@ def serving(tokens: Sequence[str]) -> Iterator[tuple[psutil.Process, str]]:
         }
         data = json.loads(config.read_text())
         data["mcpServers"] |= {"heavy": unruly, "deaf": unruly | {"include": ["ping"]}}
+        for server in data["mcpServers"].values():
+            server["shared"] = True
         config.write_text(json.dumps(data))
         command = [sys.executable, "-m", "mcp_codemode", "serve", "--http", "--port", "0", "--config", str(config)]
         variables = {**os.environ, "MCP_CODEMODE_STATE_DIR": str(config.parent)}
