@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from mcp_codemode import load_config
+from mcp_codemode.common.callers import Identity
 from mcp_codemode.gateway import GatewayRuntime
 from mcp_codemode.runs.subscribers import ClientCallbacks
 from tests.lab import COMMAND, cli, run_id
@@ -101,7 +102,7 @@ def test_a_saved_scripts_file_is_called_once_or_the_command_says_how(lab, config
     assert "only defines functions" in stderr and "`run saved.NAME`" in stderr
     piped = cli("run", "-", "--config", config, input=f'import os\nLIMIT = int("3")\n{MORNING}')
     assert (piped.returncode, piped.stdout, "never calls morning" in piped.stderr) == (2, "", True)
-    assert run_json(config, "-c", f"{MORNING}done = tools.lab.write(3)")[0] == 0
+    assert run_json(config, "-c", f"{MORNING}done = await tools.lab.write(3)")[0] == 0
 
 
 @pytest.mark.slow
@@ -202,7 +203,7 @@ async def test_runs_shows_each_caller_whole_and_as_text(lab):
     subject = "[red]" + "x" * 200
     async with GatewayRuntime(load_config(lab.config({}))) as runtime:
         for name in ("local", f"oidc:1a2b3c4d:{subject}\n\x1b\u202e"):
-            await runtime.runs.execute(runtime.caller(name), ClientCallbacks(), "1", "", "")
+            await runtime.runs.execute(runtime.callers.get(Identity(name)), ClientCallbacks(), "1", "", "")
     heading, *rows = cli("runs").stdout.splitlines()
     assert heading.split()[:4] == ["Run", "Time", "Caller", "Status"]
     assert [row.split()[3] for row in rows] == [rf"oidc:1a2b3c4d:{subject}\n\u001b\u202e", "local"]
