@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import socket
 import sys
 
 import httpx2
@@ -186,14 +187,57 @@ async def test_a_server_that_keeps_going_down_does_not_flood_the_log(lab, caplog
     assert events == pair * outages.MAX_LOGGED_OUTAGES
 
 
-async def test_a_server_that_was_stopped_for_being_idle_is_not_down(lab, caplog):
-    def news():
-        return [record.getMessage().split()[2] for record in caplog.records if record.name == outages.__name__]
+def outage_lines(caplog):
+    return [record.getMessage() for record in caplog.records if record.name == outages.__name__]
 
+
+async def test_an_api_that_outlasts_its_runs_is_down(lab, caplog):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        api = api_entry(lab.folder, silent.getsockname()[1])
+        async with Gateway(load_config(with_apis(lab.config({}, limits={"runSeconds": 3}), api=api))) as gateway:
+            await gateway.execute("await asyncio.gather(*(tools.api.ping(note=note) for note in 'abc'))")
+    assert outage_lines(caplog) == ["api is down: 3 calls in a row failed, the last with no answer"]
+
+
+async def test_an_api_that_is_unavailable_for_longer_than_a_run_can_wait_is_down(lab, caplog):
+    with Recording() as api:
+        api.status = 503
+        api.headers = {"Retry-After": "600"}
+        config = with_apis(lab.config({}), api=api_entry(lab.folder, api.server_port))
+        async with Gateway(load_config(config)) as gateway:
+            for _ in range(3):
+                assert not (await gateway.execute("tools.api.ping()")).ok
+    assert outage_lines(caplog) == ["api is down: 3 calls in a row failed, the last with HTTP 503"]
+
+
+async def test_a_server_whose_answers_cannot_be_used_is_not_down(lab, caplog):
+    with Web() as web:
+        async with lab.gateway({"web": {"url": f"http://127.0.0.1:{web.server_port}/mcp"}}) as gateway:
+            for number in range(3):
+                web.faults = [(200, {"Content-Type": "application/json"}, b"not JSON")]
+                assert not (await gateway.execute(f"tools.web.echo(n={number})")).ok
+            assert len(web.calls) == 3
+    assert outage_lines(caplog) == []
+
+
+async def test_a_reload_does_not_end_an_outage(lab):
+    port = free_port()
+    config = with_apis(lab.config({}, http=HTTP), api=api_entry(lab.folder, port))
+    with service(config) as gateway:
+        async with http_client(gateway.url, ANN) as ann:
+            await execute(ann, "tools.api.ping()", fails=True)
+            with_apis(config, api=api_entry(lab.folder, port, headers={"X-New": "1"}), new=api_entry(lab.folder, port))
+            assert cli("reload", "--config", config).returncode == 0
+            await until(lambda: ("upstream_down", "new") in gateway.metrics(ADMIN))
+            await execute(ann, "tools.api.ping()", fails=True)
+        await expect(gateway, "api", ["down"])
+
+
+async def test_a_server_that_was_stopped_for_being_idle_is_not_down(lab, caplog):
     async with lab.gateway({"lab": lab.server(idleSeconds=2)}) as gateway:
         pid = (await gateway.execute("tools.lab.pid()['pid']")).text.split()[0]
         psutil.Process(int(pid)).kill()
-        await until(lambda: news() == ["down:", "idle,"])
+        await until(lambda: [line.split()[2] for line in outage_lines(caplog)] == ["down:", "idle,"])
 
 
 async def test_a_gateway_that_is_stopping_is_not_ready(lab):

@@ -13,6 +13,9 @@ from mcp_codemode.common.errors import CallError
 from mcp_codemode.common.models import Result
 from mcp_codemode.upstreams.slowdown import asks_to_slow_down
 
+HUNG_SECONDS = 30
+"""A call that is cancelled after this long, or after half of its run's time, counts as one that got no answer."""
+
 
 async def send(call: ToolCall, server_pacing: ServerPacing) -> Result:
     """An attempt waits for a slot, checks policy again, commits a write's claim, and transmits."""
@@ -28,7 +31,11 @@ async def send(call: ToolCall, server_pacing: ServerPacing) -> Result:
 
     refusal: CallError | None = None
     while True:
-        attempt = await pacing.acquire(run, arrived_at, seconds_left, refusal)
+        try:
+            attempt = await pacing.acquire(run, arrived_at, seconds_left, refusal)
+        except CallError as error:
+            outages.note_call(call.handle, call.upstream_call, error)
+            raise
         try:
             call.upstream_call.recheck_policy()
             if call.tool.read_only:
@@ -52,6 +59,9 @@ async def send(call: ToolCall, server_pacing: ServerPacing) -> Result:
             call.upstream_call.sent = error.outcome == "unknown"
         except BaseException:
             pacing.note_abandoned(attempt)
+            if time.monotonic() - attempt.started >= min(HUNG_SECONDS, call.context.clock.seconds / 2):
+                call.upstream_call.is_unanswered = True
+                outages.note_call(call.handle, call.upstream_call, CallError("cancelled"))
             raise
         else:
             outages.note_call(call.handle, call.upstream_call, None)
@@ -99,6 +109,7 @@ async def _transmit_within(call: ToolCall, seconds: float) -> Result:
         async with asyncio.timeout(seconds):
             return await call.handle.upstream.request(call.upstream_call)
     except TimeoutError:
+        call.upstream_call.is_unanswered = True
         message = f"Timed out: no answer within {seconds:g}s (the server's callSeconds)."
         raise CallError(message, "unknown" if call.is_sent else "failed") from None
 

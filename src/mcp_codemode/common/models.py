@@ -166,6 +166,8 @@ class UpstreamCall:
     """Set by the upstream just before the request leaves. A cancellation after that is an unknown outcome."""
     found_unreachable: bool = False
     """Set by an API if it could not connect to its service."""
+    is_unanswered: bool = False
+    """Set if it ended without any answer: its connection was lost, or the wait was given up."""
     trace: dict[str, str] | None = None
     """If the call is traced, its `traceparent` and the like, to send as headers or in `_meta`."""
 

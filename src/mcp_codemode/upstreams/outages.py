@@ -36,6 +36,7 @@ _CAUSE_CHARS = 500
 class _ServerState:
     cause: str | None = None
     """Why the server is down, or None if it is not."""
+    is_down_by_calls: bool = False
     unanswered_calls: int = 0
     is_logged_as_down: bool = False
     logged_at: deque[float] = field(default_factory=lambda: deque(maxlen=MAX_LOGGED_OUTAGES))
@@ -60,10 +61,12 @@ class Outages:
         is_callers_api = isinstance(handle.server, OpenApiServer) and handle.key.account not in (LOCAL, NO_ACCOUNT)
         if handle.is_retired or is_callers_api:  # A caller's API is "ready" before it has sent anything.
             return
-        if handle.status.state == "ready":
-            self._mark_up(handle.name)
-        elif handle.status.state == "failed" and self._is_outage(handle):
+        if handle.status.state == "failed" and self._is_outage(handle):
             self._mark_down(handle.name, handle.status.cause)
+        elif isinstance(handle.server, OpenApiServer) and self._servers[handle.name].is_down_by_calls:
+            return  # That its spec has loaded says nothing of the service.
+        elif handle.status.state == "ready":
+            self._mark_up(handle.name)
         elif handle.status.state == "needs login" or handle.status.fault == "account":
             self._mark_up(handle.name)  # The server has answered.
 
@@ -80,10 +83,12 @@ class Outages:
         if handle.is_command or handle.is_retired:
             return
         if error and call.found_unreachable:
-            self._mark_down(handle.name, str(error))
+            self._mark_down(handle.name, str(error), by_calls=True)
+        elif error and error.status in PROXY_STATUSES:  # A proxy has answered, this call or the one that it waited for.
+            self._count_unanswered(handle.name, error)
         elif not call.sent:
             return
-        elif error and _is_unanswered(error):
+        elif error and call.is_unanswered:
             self._count_unanswered(handle.name, error)
         else:
             self._mark_up(handle.name)
@@ -115,10 +120,14 @@ class Outages:
         state.unanswered_calls += 1
         if state.unanswered_calls >= UNANSWERED_CALLS:
             last = f"HTTP {error.status}" if error.status else "no answer"
-            self._mark_down(name, f"{state.unanswered_calls} calls in a row failed, the last with {last}")
+            self._mark_down(
+                name, f"{state.unanswered_calls} calls in a row failed, the last with {last}", by_calls=True
+            )
 
-    def _mark_down(self, name: str, cause: str) -> None:
+    def _mark_down(self, name: str, cause: str, *, by_calls: bool = False) -> None:
         state = self._servers[name]
+        if by_calls:
+            state.is_down_by_calls = True
         state.cause = clip(" ".join(cause.split()), _CAUSE_CHARS)
         if not state.postponed_line:
             self._log_if_down(name)
@@ -128,6 +137,7 @@ class Outages:
         if state is None:
             return
         state.cause = None
+        state.is_down_by_calls = False
         state.unanswered_calls = 0
         if state.is_logged_as_down:
             state.is_logged_as_down = False
@@ -146,10 +156,3 @@ class Outages:
         state.logged_at.append(now)
         state.is_logged_as_down = True
         logger.warning("%s is down: %s", name, state.cause, extra={"event": "upstream_down", "server": name})
-
-
-def _is_unanswered(error: CallError) -> bool:
-    """Whether a call timed out, lost its connection, or was answered by a proxy in place of the server."""
-    if error.status is None:
-        return error.outcome == "unknown"
-    return error.status in PROXY_STATUSES

@@ -316,6 +316,8 @@ class McpUpstream:
                 is_repeatable = call is None or call.repeatable
                 is_safe = not lost.delivered or (is_repeatable and not may_have_arrived)
                 if not is_safe or fruitless_connections > _MAX_FRUITLESS_CONNECTIONS:
+                    if call:
+                        call.is_unanswered = True
                     outcome = "unknown" if may_have_arrived else lost.outcome
                     raise CallError(f"the connection to {self.name} was lost: {lost}", outcome) from None
                 if lost.delivered:

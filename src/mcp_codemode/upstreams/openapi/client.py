@@ -102,6 +102,7 @@ class ApiClient:
                     continue
                 if call:
                     call.sent = may_have_acted
+                    call.is_unanswered = isinstance(error, ConnectionLost)
                     call.found_unreachable = isinstance(error, ServerUnreachable) and not redirects
                 raise CallError(str(error), "unknown" if may_have_acted else "failed", status=error.status) from None
             if redirects:
