@@ -10,7 +10,7 @@ import httpx2
 import pytest
 
 from mcp_codemode.telemetry.recorder import Telemetry
-from tests.lab import cli, run_id
+from tests.lab import cli, http_client, run_id
 from tests.server.raw_host import HELLO, started
 from tests.server.test_fast_path import MODERN
 from tests.support import free_port, until
@@ -163,6 +163,8 @@ def test_a_collector_that_never_answers_holds_up_neither_the_run_nor_the_exit(la
         ({"OTEL_TRACES_EXPORTER": "otlp", "OTEL_SDK_DISABLED": "true"}, ""),
         ({"OTEL_TRACES_EXPORTER": "console"}, "OTEL_TRACES_EXPORTER must be otlp or none"),
         ({"OTEL_METRICS_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, "must be http/protobuf"),
+        ({"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"user:{PRIVATE}@127.0.0.1:1"}, "must be an http:// or https:// URL"),
+        ({"OTEL_TRACES_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_HEADERS": f"a={PRIVATE}%0Ax"}, "control character"),
     ],
 )
 def test_nothing_is_exported_unless_it_is_asked_for_and_can_be(variables, warning, monkeypatch, caplog):
@@ -172,6 +174,31 @@ def test_nothing_is_exported_unless_it_is_asked_for_and_can_be(variables, warnin
     telemetry.open({})
     assert not telemetry.is_on
     assert [warning in message for message in caplog.messages] == ([True] if warning else [])
+    assert PRIVATE not in caplog.text
+
+
+def test_a_propagator_that_is_not_installed_is_left_out(lab):
+    variables = {"OTEL_PROPAGATORS": "tracecontext, b3"}
+    done = cli("run", "-c", "tools.lab.get(7)['id']", "--config", lab.config(), env=os.environ | variables)
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "7")
+    assert "not installed, and so are left out: ['b3']" in done.stderr
+
+
+async def test_malformed_trace_headers_stay_out_of_the_log(lab, collector):
+    meta = {"traceparent": TRACEPARENT, "tracestate": f"x\n{PRIVATE}", "baggage": f"session={PRIVATE} ;\n"}
+    with service(lab.config(http={"callers": {"ann": {"token": "token-of-ann"}}})) as gateway:
+        async with http_client(gateway.url, "token-of-ann") as ann:
+            assert not (await ann.call_tool("execute_code", {"code": "1"}, meta=meta)).is_error
+    assert PRIVATE not in json.dumps(gateway.log)
+
+
+async def test_the_calls_of_a_run_that_is_not_sampled_have_no_spans(lab, collector, monkeypatch):
+    for sampler, tool in [("always_off", "write"), ("always_on", "get")]:
+        monkeypatch.setenv("OTEL_TRACES_SAMPLER", sampler)
+        async with lab.gateway() as gateway:
+            assert (await gateway.execute(f"tools.lab.{tool}({'1' if tool == 'get' else repr('a')})")).ok
+    await until(lambda: len(collector.spans()) >= 2)
+    assert sorted(span.name for span in collector.spans()) == ["run", "tools/call get"]
 
 
 def test_without_the_extra_the_gateway_says_so_and_runs(lab):

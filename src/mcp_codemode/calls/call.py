@@ -16,7 +16,7 @@ from mcp_codemode.store.records import CallRecord, Decision
 from mcp_codemode.upstreams.handle import UpstreamHandle
 
 if TYPE_CHECKING:
-    from mcp_codemode.telemetry.tracing import TraceSpan
+    from mcp_codemode.telemetry.tracing import CallSpan
 
 
 class CallRequest(msgspec.Struct, frozen=True):
@@ -62,7 +62,7 @@ class ToolCall:
     upstream_call: UpstreamCall
 
     # Set by "send", if the gateway traces.
-    span: "TraceSpan | None" = None
+    span: "CallSpan | None" = None
 
     def __init__(self, context: RunContext, request: CallRequest, name: str) -> None:
         self.context = context

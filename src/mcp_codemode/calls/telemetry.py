@@ -10,7 +10,7 @@ from mcp_codemode.upstreams.base import LIST_RESOURCES, READ_RESOURCE
 
 if TYPE_CHECKING:
     from mcp_codemode.calls.call import ToolCall
-    from mcp_codemode.telemetry.tracing import TraceSpan
+    from mcp_codemode.telemetry.tracing import CallSpan, TraceSpan
 
 
 BATCH_CALLS = 64
@@ -21,7 +21,7 @@ BATCH_SECONDS = 0.25
 class _EndedCall(NamedTuple):
     """What is recorded of a call. It keeps neither the arguments nor the result alive."""
 
-    span: "TraceSpan | None"
+    span: "CallSpan | None"
     tool: Tool | None
     server: str
     outcome: str
@@ -76,12 +76,12 @@ class CallTelemetry:
             self._telemetry.record(CALL_DURATION, call.seconds, call.server, call.outcome)
             self._end_span(call)
 
-    def _start_span(self, tool: Tool | None, started: float) -> "TraceSpan | None":
+    def _start_span(self, tool: Tool | None, started: float) -> "CallSpan | None":
         tracing = self._telemetry.tracing
         if tracing is None or self._run_span is None:
             return None
         name, _ = _describe(tool)
-        return tracing.start(name, "client", {}, self._run_span.context, started)
+        return tracing.start_call(name, self._run_span, started)
 
     def _end_span(self, call: _EndedCall) -> None:
         span = call.span or self._start_span(call.tool, call.started)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from mcp_codemode.common.errors import CodemodeError, ConfigError
 from mcp_codemode.common.terminal import TextOnlyFormatter, without_controls
+from mcp_codemode.telemetry.propagators import prepare_propagators
 
 
 @contextmanager
@@ -20,6 +21,7 @@ def command_output() -> Iterator[None]:
     handler = logging.StreamHandler()
     handler.setFormatter(TextOnlyFormatter("%(levelname)s: %(message)s"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    prepare_propagators()
     try:
         yield
     except CodemodeError as error:

@@ -47,7 +47,7 @@ def unguarded(stream: TextIO) -> TextIO:
 
 
 class TextOnlyFormatter(logging.Formatter):
-    """A log formatter that escapes control characters."""
+    """A log formatter that escapes control characters. It indents further lines, so that none passes for a record."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return without_controls(super().format(record))
+        return without_controls(super().format(record)).replace("\n", "\n  ")

@@ -28,11 +28,14 @@ def _without_header(record: logging.LogRecord) -> bool:
 logging.getLogger("opentelemetry.util.re").addFilter(_without_header)
 
 
-def tracer_provider() -> TracerProvider:
-    # The SDK's own shutdown at exit would wait up to 30 s for a collector.
-    provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    return provider
+class ExportingProvider(TracerProvider):
+    """The provider of spans."""
+
+    def __init__(self) -> None:
+        # The SDK's own shutdown at exit would wait up to 30 s for a collector.
+        super().__init__(resource=_resource(), shutdown_on_exit=False)
+        self.processor = BatchSpanProcessor(OTLPSpanExporter())
+        self.add_span_processor(self.processor)
 
 
 def meter_provider() -> MeterProvider:

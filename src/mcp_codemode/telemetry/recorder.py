@@ -37,11 +37,14 @@ class Telemetry:
 
     def open(self, gauges: Gauges) -> None:
         """For each signal, use the program's own provider if it has set one, and else what the variables ask for."""
-        tracer_provider = _programs_provider("trace", "get_tracer_provider") or self._exporting_provider("traces")
-        if tracer_provider:
+        if tracer_provider := _programs_provider("trace", "get_tracer_provider"):
             from mcp_codemode.telemetry.tracing import Tracing
 
             self.tracing = Tracing(tracer_provider)
+        elif tracer_provider := self._exporting_provider("traces"):
+            from mcp_codemode.telemetry.direct_spans import DirectTracing
+
+            self.tracing = DirectTracing(tracer_provider)
 
         meter_provider = _programs_provider("metrics", "get_meter_provider") or self._exporting_provider("metrics")
         if meter_provider:
@@ -73,7 +76,7 @@ class Telemetry:
         try:
             from mcp_codemode.telemetry import otlp
 
-            provider = otlp.tracer_provider() if signal == "traces" else otlp.meter_provider()
+            provider = otlp.ExportingProvider() if signal == "traces" else otlp.meter_provider()
         except ImportError:
             logger.warning("No %s are exported: install mcp-codemode with the extra `otel`.", signal)
             return None

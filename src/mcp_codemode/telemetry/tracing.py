@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
-from typing import Literal
+from typing import Literal, Protocol
 
 from opentelemetry import propagate, trace
 from opentelemetry.context import Context
@@ -11,45 +11,50 @@ from mcp_codemode.common.version import __version__
 
 Attributes = Mapping[str, str | int | bool]
 
+SCOPE_NAME = "mcp-codemode"
+
 _EMPTY_CONTEXT = Context()
 _KINDS = {"server": trace.SpanKind.SERVER, "internal": trace.SpanKind.INTERNAL, "client": trace.SpanKind.CLIENT}
+
+
+class CallSpan(Protocol):
+    """The part of `TraceSpan` that a call uses."""
+
+    def carrier(self) -> dict[str, str]: ...
+
+    def end(self, attributes: Attributes, error_type: str | None, ended: float) -> None: ...
 
 
 class TraceSpan:
     """A span that has started."""
 
     def __init__(self, span: trace.Span) -> None:
-        self._span = span
-        self.context = trace.set_span_in_context(span, _EMPTY_CONTEXT)
-        """A context that holds this span alone, and so no baggage."""
+        self.sdk_span = span
 
     def carrier(self) -> dict[str, str]:
-        """Return the headers, or the entries of `_meta`, that make an upstream's span a child of this one."""
-        carrier: dict[str, str] = {}
-        propagate.inject(carrier, self.context)
-        return carrier
+        return carrier_of(self.sdk_span)
 
     def as_current(self) -> AbstractContextManager[object]:
         """Make this the parent of the spans that start in a block, or in the tasks that the block starts."""
-        return trace.use_span(self._span, record_exception=False, set_status_on_exception=False)
+        return trace.use_span(self.sdk_span, record_exception=False, set_status_on_exception=False)
 
     def rename(self, name: str) -> None:
-        self._span.update_name(name)
+        self.sdk_span.update_name(name)
 
     def end(self, attributes: Attributes, error_type: str | None, ended: float | None = None) -> None:
         """`error_type` is a fixed word or a code, or None if the work did not fail. `ended` defaults to now."""
-        self._span.set_attributes(attributes)
+        self.sdk_span.set_attributes(attributes)
         if error_type:
-            self._span.set_attribute("error.type", error_type)
-            self._span.set_status(trace.StatusCode.ERROR)
-        self._span.end(_nanoseconds(ended))
+            self.sdk_span.set_attribute("error.type", error_type)
+            self.sdk_span.set_status(trace.StatusCode.ERROR)
+        self.sdk_span.end(nanoseconds(ended))
 
 
 class Tracing:
     """Starts the spans of one gateway."""
 
     def __init__(self, provider: trace.TracerProvider) -> None:
-        self._tracer = provider.get_tracer("mcp-codemode", __version__)
+        self._tracer = provider.get_tracer(SCOPE_NAME, __version__)
 
     def start(
         self,
@@ -60,8 +65,11 @@ class Tracing:
         started: float | None = None,
     ) -> TraceSpan:
         """With no `parent`, the current span is the parent. `started` is in seconds since 1970."""
-        start_time = _nanoseconds(started)
+        start_time = nanoseconds(started)
         return TraceSpan(self._tracer.start_span(name, parent, _KINDS[kind], attributes, start_time=start_time))
+
+    def start_call(self, name: str, run: TraceSpan, started: float) -> CallSpan:
+        return self.start(name, "client", {}, _holding_only(run.sdk_span), started)
 
     def remote_parent(self, carriers: Iterable[Mapping[str, object]]) -> Context | None:
         """Return the span that the first valid one of these names, if any does."""
@@ -69,9 +77,21 @@ class Tracing:
             texts = {key: value for key, value in carrier.items() if isinstance(value, str)}
             span = trace.get_current_span(propagate.extract(texts, _EMPTY_CONTEXT))
             if span.get_span_context().is_valid:
-                return TraceSpan(span).context
+                return _holding_only(span)
         return None
 
 
-def _nanoseconds(seconds: float | None) -> int | None:
+def carrier_of(span: trace.Span) -> dict[str, str]:
+    """Return the headers, or the entries of `_meta`, that make an upstream's span a child of this one."""
+    carrier: dict[str, str] = {}
+    propagate.inject(carrier, _holding_only(span))
+    return carrier
+
+
+def _holding_only(span: trace.Span) -> Context:
+    """Return a context that holds this span alone, and so no baggage."""
+    return trace.set_span_in_context(span, _EMPTY_CONTEXT)
+
+
+def nanoseconds(seconds: float | None) -> int | None:
     return None if seconds is None else int(seconds * 1e9)

@@ -3,6 +3,7 @@
 import logging
 import os
 from typing import Literal
+from urllib.parse import unquote
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,31 @@ def asks_for_export(signal: Signal) -> bool:
         advice = "Collectors usually take that on port 4318."
         logger.warning("No %s are exported: %s must be %s. %s", signal, protocol_variable, _PROTOCOL, advice)
         return False
+
+    # The exporter would log the value of either, with the credential in it, at each export.
+    endpoint_variable = _otlp_variable(signal, "ENDPOINT")
+    if endpoint_variable and not _is_http_url(_value(endpoint_variable)):
+        logger.warning("No %s are exported: %s must be an http:// or https:// URL.", signal, endpoint_variable)
+        return False
+    headers_variable = _otlp_variable(signal, "HEADERS")
+    if headers_variable and _has_control_character(_value(headers_variable)):
+        logger.warning("No %s are exported: a value in %s has a control character.", signal, headers_variable)
+        return False
     return True
+
+
+def _is_http_url(text: str) -> bool:
+    import httpx2
+
+    try:
+        url = httpx2.URL(text)
+    except httpx2.InvalidURL:
+        return False
+    return url.scheme in ("http", "https") and bool(url.host)
+
+
+def _has_control_character(headers: str) -> bool:
+    return not all(unquote(entry).strip().isprintable() for entry in headers.split(","))
 
 
 def _otlp_variable(signal: Signal, setting: str) -> str | None:
