@@ -99,6 +99,9 @@ class ClientConnection(H11Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._group.pop(self, None)
         super().connection_lost(exc)
+        # Both refer back to this connection, which would otherwise stay until a full garbage collection.
+        self.app_state = {}
+        self.cycle = None  # type: ignore[assignment]
 
     def send_400_response(self, msg: str) -> None:
         with suppress(h11.LocalProtocolError):  # The app has answered already.
