@@ -15,17 +15,10 @@ from mcp.types import CallToolResult
 SIGN_INS = Path(__file__).parent / "state" / "hosts"
 
 
-async def raise_if_refused(response: httpx2.Response) -> None:
-    """The SDK's error for a refused request leaves out the gateway's reason."""
-    if response.status_code == 403:
-        await response.aread()
-        raise httpx2.HTTPStatusError(response.text, request=response.request, response=response)
-
-
 async def execute(url: str, person: str, code: str) -> CallToolResult:
     auth = BrowserAuth("Demo host", store=FileOAuthStore(SIGN_INS / person, encryption_key=None))
     async with (
-        httpx2.AsyncClient(auth=auth, timeout=120, event_hooks={"response": [raise_if_refused]}) as http,
+        httpx2.AsyncClient(auth=auth, timeout=120) as http,
         Client(streamable_http_client(url, http_client=http)) as client,
     ):
         result = await client.call_tool("execute_code", {"code": code})

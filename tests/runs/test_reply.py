@@ -209,6 +209,13 @@ async def test_each_cause_has_its_own_count(lab):
     assert re.search(r"Failed: lab.fail x29\d [^;]+\(Not sent: cancelled.\); lab.fail x1 [^;]+\(HTTP 404\)\n", text)
 
 
+async def test_a_link_in_an_error_is_not_cut(gateway):
+    link = "https://example.com/" + "a" * 60
+    message = f"{'word ' * 18}{link} and more"
+    text = (await gateway.execute(f"try: tools.lab.fail(message={message!r})\nexcept ToolError: pass\n1 / 0")).text
+    assert f"{link} …)" in text
+
+
 async def test_causes_and_tools_that_do_not_fit_are_counted(gateway):
     failures = "for n in range(9):\n    try: tools.lab.fail(message=f'no row {n}')\n    except ToolError: pass\n1 / 0"
     assert "; lab.fail x5 (5 other causes)\n" in (await gateway.execute(failures)).text

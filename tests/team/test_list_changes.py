@@ -29,7 +29,7 @@ async def test_a_session_that_outlasts_its_callers_state_is_still_told_of_change
 
     port = free_port()
     runtime = GatewayRuntime(config("first"))
-    serving = asyncio.create_task(http.serve(runtime, "127.0.0.1", port, is_open=False, create_console=None))
+    serving = asyncio.create_task(http.serve(runtime, "127.0.0.1", port, print, is_open=False, create_console=None))
     try:
         await until(lambda: accepts(port))
         async with host("ann") as ann, host("bob") as bob:

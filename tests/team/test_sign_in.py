@@ -88,7 +88,7 @@ def test_a_token_that_the_issuer_did_not_sign_is_refused(team):
 
 def test_a_token_whose_groups_were_left_out_says_why(team):
     response = post(team.url, team.token("nobody", _claim_names={"groups": "src1"}))
-    assert (response.status_code, "too many groups" in response.text) == (403, True)
+    assert (response.status_code, "too many groups" in response.json()["error"]["message"]) == (403, True)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ _STATE_TEXTS = {
     "connecting": "is still connecting",
     "ready": "is ready",
     "failed": "is unavailable",
-    "needs login": "needs a login",
+    "needs login": "is not connected",
 }
 
 

@@ -98,6 +98,11 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s"
 
 
+def utc_offset() -> str:
+    """Return the time zone in which `moment` gives times."""
+    return f"UTC{datetime.now().astimezone():%z}".removesuffix("+0000")
+
+
 def moment(timestamp: float) -> str:
     when = datetime.fromtimestamp(timestamp)
     if when.date() == date.today():

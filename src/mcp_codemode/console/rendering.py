@@ -33,6 +33,7 @@ for _filter in (
     filters.moment,
 ):
     _environment.filters[_filter.__name__] = _filter
+_environment.globals["utc_offset"] = filters.utc_offset
 templates = Jinja2Templates(env=_environment)
 
 

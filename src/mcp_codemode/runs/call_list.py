@@ -1,5 +1,6 @@
 """Lists a run's calls for the model, by outcome, tool and error. Calls that do not fit are counted, never dropped."""
 
+import re
 from collections.abc import Sequence
 
 from mcp_codemode.common.budgets import CALL_LIST_CHARS, clip, count
@@ -17,11 +18,13 @@ ERRORS_SHOWN = 4
 """How many different errors are shown for one tool and outcome. The commonest come first."""
 ARGUMENTS_SHOWN = 3
 """How many calls with one error show their arguments."""
+ERROR_CHARS = 120
 RESERVED_CHARS = 60
 """The room in each line for its heading, and for the count of calls that are not listed."""
 
 _PARTIAL = "This list may be partial: part of the run's record is lost, so more calls may have been sent."
 _SEPARATOR = "; "
+_LINK = re.compile(r"https?://\S{1,200}(?!\S)")
 
 _Group = list[CallRecord]
 """Calls of one tool with one outcome."""
@@ -101,8 +104,18 @@ def _with_one_error(calls: list[CallRecord], show_arguments: bool) -> str:
         if len(calls) > ARGUMENTS_SHOWN:
             words.append("…")
     if calls[0].error:
-        words.append(f"({clip(calls[0].error, 120)})")
+        words.append(f"({_start_of(calls[0].error)})")
     return " ".join(word for word in words if word)
+
+
+def _start_of(error: str) -> str:
+    """Clip an error, but not inside a link, which the model may pass on to its user."""
+    for link in _LINK.finditer(error):
+        if link.start() >= ERROR_CHARS:
+            break
+        if link.end() >= ERROR_CHARS:
+            return clip(error, link.end() + len(" …"))
+    return clip(error, ERROR_CHARS)
 
 
 def _tally(calls: list[CallRecord]) -> str:

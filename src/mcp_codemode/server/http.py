@@ -25,7 +25,7 @@ from mcp_codemode.server import long_numbers
 from mcp_codemode.server.adapter import McpAdapter
 from mcp_codemode.server.handshake import Context
 from mcp_codemode.server.http_access import HttpAccess
-from mcp_codemode.server.http_auth import RETRY_AFTER
+from mcp_codemode.server.http_auth import RETRY_AFTER, error_response
 from mcp_codemode.server.http_listener import (
     FLUSH_SECONDS,
     MAX_CONNECTIONS,
@@ -33,7 +33,6 @@ from mcp_codemode.server.http_listener import (
     answer_and_close,
     connection_of,
 )
-from mcp_codemode.server.message_limits import error_line
 from mcp_codemode.server.monitoring import MonitoringEndpoints
 from mcp_codemode.server.oidc.tokens import METADATA_PATH
 from mcp_codemode.server.quotas import MAX_BODY_BYTES, CallerQuota, HttpRefusal
@@ -168,10 +167,10 @@ class _HttpApp:
         try:
             await self._runtime.team.admit(identity)
         except CallerRemoved as error:
-            return PlainTextResponse(str(error), 403)
+            return error_response(str(error), 403)
         except StoreError as error:
             logger.warning("The caller %r cannot be admitted: %s", identity.name, error)
-            return PlainTextResponse("The gateway's store is unavailable, so nobody new is let in.", 503, RETRY_AFTER)
+            return error_response("The gateway's store is unavailable, so nobody new is let in.", 503, RETRY_AFTER)
         return identity
 
     async def _pass_to_sdk(self, quota: CallerQuota, request: Request, receive: Receive, send: Send) -> None:
@@ -213,9 +212,8 @@ def _is_console_path(path: str) -> bool:
 
 
 def _refusal_response(refusal: HttpRefusal) -> Response:
-    """The body is a JSON-RPC error, because clients pass the message of one on."""
     headers = {"retry-after": "1"} if refusal.status == 429 else None
-    return Response(error_line(None, str(refusal)), refusal.status, headers, "application/json")
+    return error_response(str(refusal), refusal.status, headers)
 
 
 async def serve(

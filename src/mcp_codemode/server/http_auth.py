@@ -12,10 +12,16 @@ from mcp_codemode.catalog.globs import matcher
 from mcp_codemode.common.callers import ANONYMOUS, CONFIGURED_PREFIX, SIGNED_IN_PREFIX, TOKEN_HOLDER, Identity
 from mcp_codemode.common.urls import is_loopback
 from mcp_codemode.config.models import Http
+from mcp_codemode.server.message_limits import error_line
 from mcp_codemode.server.oidc.issuer import InvalidToken, IssuerUnavailable
 from mcp_codemode.server.oidc.tokens import InsufficientScope, NotAdmitted, OidcSignIn
 
 RETRY_AFTER = {"Retry-After": "5"}
+
+
+def error_response(reason: str, status: int, headers: dict[str, str] | None = None) -> Response:
+    """The body is a JSON-RPC error, because clients pass the message of one on."""
+    return Response(error_line(None, reason), status, headers, "application/json")
 
 
 class HttpAuthenticator:
@@ -104,10 +110,10 @@ class HttpAuthenticator:
         except InsufficientScope as error:
             return self._challenge(403, str(error), "insufficient_scope")
         except NotAdmitted as error:
-            return PlainTextResponse(str(error), 403)
+            return error_response(str(error), 403)
         except IssuerUnavailable:
             # A 401 would make the host throw away a token that may be good.
-            return PlainTextResponse("The token cannot be checked, as its issuer is unavailable.", 503, RETRY_AFTER)
+            return error_response("The token cannot be checked, as its issuer is unavailable.", 503, RETRY_AFTER)
         return identity
 
     def caller_with_token(self, token: str) -> str | None:
