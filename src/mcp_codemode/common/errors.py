@@ -4,7 +4,8 @@ CodemodeError
 ├── ConfigError      the config, or a host's file, cannot be used
 ├── UpstreamError    an upstream cannot be reached or loaded
 ├── StoreError       run records, or the ledger, cannot be read or written
-│   └── DamagedRecord    the store works, but one value in it cannot be decoded
+│   ├── DamagedRecord        the store works, but one value in it cannot be decoded
+│   └── UnconfirmedChange    a change was made, but a failover could undo it
 ├── Refusal          a script is not run, or its lookup is not answered
 └── CallError        one call failed; the script sees it as `ToolError`
     ├── BadArguments     its arguments do not fit the tool, so it was not sent
@@ -39,6 +40,10 @@ class StoreError(CodemodeError):
 
 class DamagedRecord(StoreError):
     """One stored value cannot be decoded. The others are not affected."""
+
+
+class UnconfirmedChange(StoreError):
+    """A change was made, but the store's replicas have not confirmed it, so a failover could undo it."""
 
 
 class Refusal(CodemodeError):

@@ -47,11 +47,14 @@ async def answer_question(request: Request) -> Response:
 async def take_back(request: Request) -> Response:
     """Remove an "always" allowance."""
     console = console_of(request)
-    form = await form_of(request)
-    for allowance in await console.approvals.allowances():
-        if allowance.key == form.get("key"):
-            await console.approvals.take_back(allowance.config, allowance.caller, allowance.tool)
-    return console.redirect("approvals?done=taken")
+    key = (await form_of(request)).get("key", "")
+
+    async def change() -> None:
+        for allowance in await console.approvals.allowances():
+            if allowance.key == key:
+                await console.approvals.take_back(allowance.config, allowance.caller, allowance.tool)
+
+    return await console.revoke(request, change, {"key": key}, "approvals?done=taken")
 
 
 async def watch(request: Request) -> Response:

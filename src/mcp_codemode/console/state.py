@@ -1,7 +1,7 @@
 """What the console's pages work with. All that a page shows or changes goes through this, which knows the visitor."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol, get_args
@@ -94,6 +94,13 @@ class ConsoleState:
 
     def redirect(self, page: str) -> Response:
         return RedirectResponse(f"{self.home}/{page}", 303)
+
+    async def revoke(
+        self, request: Request, change: Callable[[], Awaitable[None]], fields: dict[str, str], done_page: str
+    ) -> Response:
+        """Make a change that takes access away, and go to `done_page`. Posting `fields` again must repeat it."""
+        await change()
+        return self.redirect(done_page)
 
     async def _visitor_values(self) -> dict[str, Any]:
         """`viewer` is who has signed in to a team's console, and `names` has the names to show for callers."""

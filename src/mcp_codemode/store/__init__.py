@@ -12,6 +12,7 @@ Records may be pruned or lost. What keeps a write from being sent twice is the l
     database.py       a SQLite file that several gateways share; the ledger and approvals use it too
     wal.py            SQLite's write-ahead log
     redis_client.py   connections to Redis; the ledger uses them too
+    redis_replicas.py the wait for Redis's replicas, for the ledger and the team
     redis_url.py      the Redis URL and its options
     redis_setup.py    which Redis servers are supported, and what `doctor` checks
 """

@@ -4,6 +4,7 @@ Everything here acts on the account of whoever is signed in. Nothing in a link o
 """
 
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import urlencode, urlsplit
 
 from starlette.exceptions import HTTPException
@@ -63,13 +64,16 @@ async def change_secret(request: Request) -> Response:
     server_name = form.get("server", "")
     name = form.get("name", "")
     account = _upstreams_of(console).account
-    if name not in _find_server(console, server_name).caller_secrets or account.secret_state(name) == "configured":
+    # A server may leave the page with its last credential, and the deletion must still be repeatable then.
+    is_known = "delete" in form or name in _find_server(console, server_name).caller_secrets
+    if not is_known or account.secret_state(name) == "configured":
         raise HTTPException(404, "That server takes no such secret from you. Nothing was stored.")
     if "delete" in form:
-        await account.save_secret(name, None)
-        return _done(console, "deleted", server_name)
+        fields = {"server": server_name, "name": name, "delete": "1"}
+        delete = partial(account.save_secret, name, None)
+        return await console.revoke(request, delete, fields, _done_page("deleted", server_name))
     await account.save_secret(name, _checked_secret(form.get("value", "")))
-    return _done(console, "stored", server_name)
+    return console.redirect(_done_page("stored", server_name))
 
 
 async def start_login(request: Request) -> Response:
@@ -95,12 +99,20 @@ async def finish_login(request: Request) -> Response:
         await login.finish(f"{login.storage.redirect_uri}?{request.url.query}", console.viewer.session.id)
     except OfflineAccessRefused as error:
         return await console.render(request, "team/login.html", 409, server=name, url=None, refusal=str(error))
-    return _done(console, "logged-in", name)
+    return console.redirect(_done_page("logged-in", name))
 
 
 async def log_out(request: Request) -> Response:
     console = team_console_of(request)
-    name = _server_with_login(console, (await form_of(request)).get("server", ""))
+    name = (await form_of(request)).get("server", "")
+    delete = partial(_delete_login, console, name)
+    return await console.revoke(request, delete, {"server": name}, _done_page("logged-out", name))
+
+
+async def _delete_login(console: TeamConsoleState, name: str) -> None:
+    if name not in _servers_of(console):  # In a repeat, the server may have left the page with its login.
+        return
+    _server_with_login(console, name)
     upstreams = _upstreams_of(console)
     try:
         login = await upstreams.login(name)
@@ -108,7 +120,6 @@ async def log_out(request: Request) -> Response:
         await upstreams.account.login_storage(name, upstreams.own_servers()[name]).note_logout()
     else:
         await login.logout()
-    return _done(console, "logged-out", name)
 
 
 def _upstreams_of(console: TeamConsoleState) -> CallerUpstreams:
@@ -171,5 +182,5 @@ def _checked_secret(typed: str) -> str:
     return secret
 
 
-def _done(console: TeamConsoleState, what: str, server: str) -> Response:
-    return console.redirect(f"accounts?{urlencode({'done': what, 'server': server})}")
+def _done_page(what: str, server: str) -> str:
+    return f"accounts?{urlencode({'done': what, 'server': server})}"

@@ -14,7 +14,7 @@ from mcp_codemode.console.app import build_app
 from mcp_codemode.console.team import accounts, people
 from mcp_codemode.console.team.runs import TeamRuns
 from mcp_codemode.console.team.sessions import ConsoleCookies, ConsoleSessions
-from mcp_codemode.console.team.sign_in import STATIC_PATH, SignInPages, outside_page
+from mcp_codemode.console.team.sign_in import STATIC_PATH, SignInPages, outside_page, sign_out
 from mcp_codemode.console.team.state import TeamConsoleState, team_console_of
 from mcp_codemode.console.team.viewer import Viewer
 from mcp_codemode.gateway import GatewayRuntime
@@ -29,9 +29,7 @@ logger = logging.getLogger(__name__)
 
 async def _sign_out(request: Request) -> Response:
     console = team_console_of(request)
-    response = console.redirect("signed-out")
-    await console.sessions.end(response, console.viewer.session)
-    return response
+    return await sign_out(request, console.sessions, console.viewer.session.id)
 
 
 TEAM_PAGES = [

@@ -33,9 +33,12 @@ async def remove_person(request: Request) -> Response:
         raise HTTPException(409, "You cannot remove yourself, since you could not undo that. Another admin can.")
     if "confirmed" not in form:
         return await console.render(request, "team/remove.html", name=name, id=short_id(name))
-    await console.team.remove(name, by=console.viewer.identity)
-    await console.sessions.end_all_of(name)
-    return console.redirect("people?done=removed")
+
+    async def change() -> None:
+        await console.team.remove(name, by=console.viewer.identity)
+        await console.sessions.end_all_of(name)
+
+    return await console.revoke(request, change, {"person": short_id(name), "confirmed": "1"}, "people?done=removed")
 
 
 async def restore_person(request: Request) -> Response:

@@ -62,6 +62,7 @@ class ConsoleSessions:
     """Any method may raise `StoreError`."""
 
     def __init__(self, store: TeamStore, cookies: ConsoleCookies) -> None:
+        self._store = store
         self._table = TeamTable(store, "sessions", _StoredSession)
         self._cookies = cookies
 
@@ -89,8 +90,12 @@ class ConsoleSessions:
         await self._table.put(_digest(cookie), stored)
         self._cookies.set(response, "session", cookie, SESSION_SECONDS)
 
-    async def end(self, response: Response, session: ConsoleSession) -> None:
-        await self._table.put(session.id, None)
+    async def end(self, session_id: str) -> None:
+        """Raises `UnconfirmedChange` if a failover could bring the session back."""
+        async with self._store.confirming():
+            await self._table.put(session_id, None)
+
+    def delete_cookie(self, response: Response) -> None:
         self._cookies.delete(response, "session")
 
     async def end_all_of(self, caller: str) -> None:

@@ -1,5 +1,6 @@
 """Signs a browser in: a person at the issuer, or a configured caller with its token. These pages need no session."""
 
+import asyncio
 import base64
 import hashlib
 import logging
@@ -14,6 +15,7 @@ from starlette.responses import RedirectResponse, Response
 from mcp_codemode.common import jsonio
 from mcp_codemode.common.budgets import clip
 from mcp_codemode.common.callers import CONFIGURED_PREFIX, SIGNED_IN_PREFIX, Identity, short_id
+from mcp_codemode.common.errors import UnconfirmedChange
 from mcp_codemode.console.rendering import form_of, templates
 from mcp_codemode.console.team.oidc_client import OidcClient, PendingSignIn
 from mcp_codemode.console.team.sessions import ConsoleCookies, ConsoleSession, ConsoleSessions
@@ -32,8 +34,27 @@ MAX_NEXT_CHARS = 1000
 
 def outside_page(request: Request, status: int, heading: str, detail: str, **values: Any) -> Response:
     """Return a page for a visitor who has not been let in."""
-    shared = {"home": CONSOLE_PATH, "static": STATIC_PATH, "heading": heading, "detail": detail, "token_form": None}
-    return templates.TemplateResponse(request, "team/outside.html", shared | values, status)
+    shared = {"home": CONSOLE_PATH, "static": STATIC_PATH, "heading": heading, "detail": detail}
+    shared_forms = {"token_form": None, "repeat": None}
+    return templates.TemplateResponse(request, "team/outside.html", shared | shared_forms | values, status)
+
+
+def unconfirmed_page(request: Request, error: UnconfirmedChange, path: str, fields: dict[str, str]) -> Response:
+    """Return a page whose button repeats a change, by posting `fields` to `path`."""
+    logger.warning("The change at %s is unconfirmed: %s", request.scope["path"], error)
+    detail = f"It was made, but a failover of the store could undo it ({error}). Repeat it until it is confirmed."
+    return outside_page(request, 503, "This change is unconfirmed", detail, repeat={"path": path, "fields": fields})
+
+
+async def sign_out(request: Request, sessions: ConsoleSessions, session_id: str) -> Response:
+    """End a session. The browser loses its cookie even if that is unconfirmed, so a repeat names the session."""
+    response: Response = RedirectResponse(f"{CONSOLE_PATH}/signed-out", 303)
+    try:
+        await sessions.end(session_id)
+    except UnconfirmedChange as error:
+        response = unconfirmed_page(request, error, f"{CONSOLE_PATH}/sign-out/repeat", {"session": session_id})
+    sessions.delete_cookie(response)
+    return response
 
 
 class SignInPages:
@@ -44,6 +65,7 @@ class SignInPages:
         self._access = access
         self._sessions = sessions
         self._cookies = cookies
+        self._repeating = asyncio.Lock()
         self._client = None
         if access.sign_in and access.sign_in.settings.client_id:
             redirect_uri = f"{team.console_url}/sign-in/callback"
@@ -53,6 +75,7 @@ class SignInPages:
             ("GET", "/sign-in/callback"): self._finish,
             ("GET", "/sign-in/token"): self._show_token_form,
             ("POST", "/sign-in/token"): self._take_token,
+            ("POST", "/sign-out/repeat"): self._repeat_sign_out,
             ("GET", "/signed-out"): self._show_signed_out,
         }
 
@@ -131,6 +154,11 @@ class SignInPages:
             detail = "No caller has that token."
             return outside_page(request, 403, "Sign in with a token", detail, token_form={"next": next_page})
         return await self._begin_session(request, Identity(name), next_page)
+
+    async def _repeat_sign_out(self, request: Request) -> Response:
+        session_id = (await form_of(request)).get("session", "")
+        async with self._repeating:  # Anyone may send this, so it gets only one of the store's connections.
+            return await sign_out(request, self._sessions, session_id)
 
     async def _show_signed_out(self, request: Request) -> Response:
         return outside_page(request, 200, "You have signed out", "Your sign-in at the issuer, if any, stays as it is.")

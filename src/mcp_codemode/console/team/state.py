@@ -1,7 +1,7 @@
 """What the pages work with during one request to the team's console."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,15 @@ from typing import Any
 import psutil
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import Response
 
 from mcp_codemode.calls.approvals.question import Answer, Question
-from mcp_codemode.common.errors import StoreError
+from mcp_codemode.common.errors import StoreError, UnconfirmedChange
 from mcp_codemode.console.state import ConsoleState, ShownGateway, console_of
 from mcp_codemode.console.team.approvals import ViewerApprovals
 from mcp_codemode.console.team.runs import TeamRuns, ViewerRuns
 from mcp_codemode.console.team.sessions import ConsoleSessions
-from mcp_codemode.console.team.sign_in import STATIC_PATH
+from mcp_codemode.console.team.sign_in import STATIC_PATH, unconfirmed_page
 from mcp_codemode.console.team.viewer import Viewer
 from mcp_codemode.gateway import GatewayRuntime
 from mcp_codemode.runs.callers import CallerState
@@ -62,6 +63,17 @@ class TeamConsoleState(ConsoleState):
 
     def answers_for(self, question: Question) -> Sequence[Answer]:
         return self.viewer.answers_for(question.caller, needs_second_person=question.needs_second_person)
+
+    async def revoke(
+        self, request: Request, change: Callable[[], Awaitable[None]], fields: dict[str, str], done_page: str
+    ) -> Response:
+        """The change is reported as done only once a failover of the store can no longer undo it."""
+        try:
+            async with self.team.store.confirming():
+                await change()
+        except UnconfirmedChange as error:
+            return unconfirmed_page(request, error, request.scope["path"], fields)
+        return self.redirect(done_page)
 
     async def _visitor_values(self) -> dict[str, Any]:
         names = {}

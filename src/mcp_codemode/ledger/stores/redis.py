@@ -16,7 +16,6 @@ from typing import Any
 
 from redis.exceptions import ResponseError
 
-from mcp_codemode.common.errors import StoreError
 from mcp_codemode.config.models import Records
 from mcp_codemode.ledger import lease as leases
 from mcp_codemode.ledger.claims import StoredEntry
@@ -27,12 +26,11 @@ from mcp_codemode.ledger.stores.redis_scripts import KEY_PREFIX
 from mcp_codemode.store import redis_setup
 from mcp_codemode.store.base import StoreHealth
 from mcp_codemode.store.records import decode, encode
-from mcp_codemode.store.redis_client import RedisClient, is_forbidden
+from mcp_codemode.store.redis_client import RedisClient
+from mcp_codemode.store.redis_replicas import RedisReplicas
 
 _FLUSH_MILLISECONDS = 1500
 """How long to wait for the append-only file. By default, Redis flushes it once a second."""
-_REPLICA_MILLISECONDS = 1000
-"""How long to wait for the replicas. It must be shorter than the connection's timeout."""
 
 
 class RedisLedger:
@@ -40,8 +38,7 @@ class RedisLedger:
 
     def __init__(self, url: str, records: Records) -> None:
         self._redis = RedisClient(url)
-        self._read_only_redis = RedisClient(url)
-        """Connections that never write, for `_count_replicas`."""
+        self._replicas = RedisReplicas(url)
         self._scripts = MarkedScripts(self._redis)
         self._kept_seconds = records.kept_seconds
 
@@ -130,33 +127,16 @@ class RedisLedger:
         return await redis_setup.examine(self._redis)
 
     async def close(self) -> None:
-        await self._read_only_redis.close()
+        await self._replicas.close()
         await self._redis.close()
 
     async def _write_to_replicas(self, source: str, *arguments: object) -> CommitStatus:
         """Run a script that writes, and raise `StoreError` unless every connected replica confirms the write."""
         reply = await self._scripts.run(source, *arguments)
-        replicas = reply[1]
-        if replicas < 0:
-            replicas = await self._count_replicas()
-        if not replicas:
-            return _status_in(reply)
-        # WAIT waits for the last write of its own connection, so the script goes again just before it.
-        wait = ("WAIT", replicas, _REPLICA_MILLISECONDS)
-        reply, confirmed = await self._scripts.run_and_then(wait, source, *arguments)
-        if confirmed is not None and confirmed < replicas:
-            raise StoreError(f"Redis: only {confirmed} of {replicas} replicas confirmed the write in time")
-        return _status_in(reply)
-
-    async def _count_replicas(self) -> int:
-        """Count the replicas without INFO. On a connection that has written nothing, WAIT finds all up to date."""
-        async with self._read_only_redis.use() as client:
-            try:
-                return int(await client.wait(0, 1))
-            except ResponseError as error:
-                if is_forbidden(error):
-                    return 0
-                raise
+        second_reply = await self._replicas.confirm(
+            reply[1], lambda wait: self._scripts.run_and_then(wait, source, *arguments)
+        )
+        return _status_in(second_reply or reply)
 
     async def _wait_for_flush(self, lineage_id: str) -> None:
         """Wait until a resume's lease is in the append-only file, so that a power cut cannot hide the resume."""

@@ -1,7 +1,7 @@
 """The protocol that the team's stores follow, and typed tables on top of it."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -26,6 +26,9 @@ class TeamStore(Protocol):
         """Do as `put` does, atomically, if the key has the `expected` value. Return whether it now has `value`."""
 
     async def clear(self, space: str) -> None: ...
+
+    def confirming(self) -> AbstractAsyncContextManager[None]:
+        """Return a block that raises `UnconfirmedChange` at its end, if a failover could undo its changes."""
 
     async def close(self) -> None: ...
 

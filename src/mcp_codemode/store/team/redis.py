@@ -1,8 +1,10 @@
 """The team's store in Redis. Each space is a hash, at the key `PREFIX:team:SPACE`."""
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 
 from mcp_codemode.store.redis_client import PREFIX, RedisClient
+from mcp_codemode.store.redis_replicas import RedisReplicas
 
 # The empty string stands for no value. Finding the new value counts as success, so that a retry is harmless.
 _SWAP = """
@@ -18,6 +20,7 @@ class RedisTeamStore:
 
     def __init__(self, url: str) -> None:
         self._redis = RedisClient(url)
+        self._replicas = RedisReplicas(url)
         self._swap = self._redis.script(_SWAP)
 
     async def get(self, space: str, keys: Sequence[str]) -> list[bytes | None]:
@@ -45,7 +48,11 @@ class RedisTeamStore:
         async with self._redis.use() as client:
             await client.delete(_key(space))
 
+    def confirming(self) -> AbstractAsyncContextManager[None]:
+        return self._replicas.confirming()
+
     async def close(self) -> None:
+        await self._replicas.close()
         await self._redis.close()
 
 

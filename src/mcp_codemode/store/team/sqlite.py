@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
 from mcp_codemode.store.database import Database
@@ -38,6 +39,9 @@ class SqliteTeamStore:
 
     async def clear(self, space: str) -> None:
         await self._database.use_durably(lambda db: _delete(db, "space = ?", space))
+
+    def confirming(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
 
     async def close(self) -> None:
         await self._database.close()
