@@ -101,6 +101,34 @@ async def test_a_run_that_the_replica_never_saw_is_unknown_and_its_gateway_catch
     assert world.written() == ["a"]
 
 
+async def test_nobody_is_asked_about_a_write_once_the_runs_ledger_is_lost(world, hosted):
+    asked = []
+
+    async def approve(calls):
+        asked.append(sorted(call.tool for call in calls))
+        if len(asked) == 1:
+            hosted.primary.kill()
+            hosted.promote()
+            await asyncio.Event().wait()
+        return True
+
+    code = """
+import asyncio
+async def write(name):
+    try:
+        await tools.s.w(name)
+    except ToolError as error:
+        return str(error)
+first, read = await asyncio.gather(write('a'), tools.s.get('k'))
+[first, await write('b')]"""
+    hosted.disconnect_replica()
+    async with world.gateway(approve, store=hosted.url, policy={"ask": ["s.w", "s.get"]}) as gateway:
+        result = await gateway.execute(code)
+    assert ["Not sent: the store has lost this run's list of writes" in text for text in result.value] == [True] * 2
+    assert asked == [["s.get", "s.w"], ["s.get"]]
+    assert (world.written(), world.reads()) == ([], ["k"])
+
+
 async def test_a_live_run_goes_on_only_if_the_replica_has_its_claims(hosted, history, monkeypatch):
     monkeypatch.setattr(leases, "LEASE_SECONDS", 3600)
     complete, incomplete = [await history.lineages.begin(owner(name), seed=7) for name in "ab"]

@@ -75,6 +75,7 @@ async def approve(call: ToolCall) -> None:
         listed_as=call.listed.number if call.listed else None,
         are_more_coming=partial(_are_more_calls_coming, context),
         needs_second_person=call.verdict == "second person",
+        is_write=call.record.writes,
     )
     _apply(await context.approvals.approve_call(request), call)
 

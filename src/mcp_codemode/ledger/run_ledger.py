@@ -25,6 +25,8 @@ from mcp_codemode.ledger.lease import Lease
 from mcp_codemode.ledger.resume.replay import Replay
 from mcp_codemode.ledger.servers import LineageServers
 
+_NO_MORE_WRITES = "This run can write no more. Check what it did with reads, and do the rest in a new run."
+
 
 class RunLedger:
     """Keeps one run's tick, claims its writes, and passes each call's progress on to the replay and the dry run."""
@@ -112,10 +114,27 @@ class RunLedger:
             self._failed_claims += 1
             self._last_store_error = str(error)
             if self._lease.lost_reason:
-                advice = "This run can write no more. Check what it did with reads, and do the rest in a new run."
+                advice = _NO_MORE_WRITES
             else:
                 advice = "Tell the user. Once the store works again, resume this run."
             raise CallError(f"Not sent: the gateway could not record this write first ({error}). {advice}") from None
+
+    @property
+    def write_obstacle(self) -> str | None:
+        """Why no write of this run can ever be sent again, if its lease is lost. It completes "Not sent:"."""
+        if self._leasing is None or not self._leasing.done():
+            return None
+        lease = self._leasing.result()
+        if lease is None or not lease.lost_reason:
+            return None
+        return f"{lease.lost_reason}. {_NO_MORE_WRITES}"
+
+    async def wait_for_write_obstacle(self) -> str:
+        """Wait until there is a `write_obstacle`, which may be never, and return it."""
+        lease = await asyncio.shield(self._leasing) if self._leasing else None
+        if lease:
+            await asyncio.shield(lease.over)
+        return self.write_obstacle or await asyncio.Future[str]()
 
     def withdraw(self, ledger_call: LedgerCall) -> None:
         """End the claim of a write that the upstream turned away, and that will be retried under a new claim.

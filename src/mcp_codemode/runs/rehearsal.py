@@ -104,6 +104,7 @@ def _approval_requests(context: RunContext, listed: DryRunPlan) -> dict[int, App
                 pending,
                 context.policy.approvals,
                 is_required=verdict != "confirm",
+                is_write=True,
                 server=server,
                 needs_second_person=verdict == "second person",
             )

@@ -259,13 +259,14 @@ class Run:
         client = self.subscribers.first
         progress = self.subscribers.progress if client.progress else None
         elicit = self._elicit if client.elicit else None
+        ledger = self._open_ledger(history)
         return RunContext(
             RunCatalog(self.caller.catalog, self.caller.policy.view),
             self.masker,
             self.caller.policy,
             self._call_log,
-            self._open_ledger(history),
-            RunApprovals(self.id, self._approver, self.clock, self.limits.approval_seconds),
+            ledger,
+            RunApprovals(self.id, self._approver, ledger, self.clock, self.limits.approval_seconds),
             self.clock,
             UserChannel(progress, elicit, client.elicit_modes),
             self.caller.shapes.learn,

@@ -10,7 +10,7 @@ import logging
 import math
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NoReturn
 
 from msgspec.structs import replace
 
@@ -102,9 +102,21 @@ class Approver:
         whose = "a second person's approval" if self.waits_on == "second person" else "approval"
         return f"Waiting for {whose}, at {self.team.page_url}"
 
-    async def ask(self, question: Question, mode: ApprovalMode, place: Place, seconds: float) -> GivenAnswer:
-        """Raises `TimeoutError` after `seconds`, `QuestionUnseen`, or the error that asking failed with."""
+    async def ask(
+        self,
+        question: Question,
+        mode: ApprovalMode,
+        place: Place,
+        seconds: float,
+        interruption: Callable[[], Coroutine[None, None, NoReturn]] | None,
+    ) -> GivenAnswer:
+        """Raises `TimeoutError` after `seconds`, `QuestionUnseen`, or the error that asking failed with.
+
+        If `interruption` raises first, the question is withdrawn, and that error is raised.
+        """
         askers = [asyncio.ensure_future(asking) for asking in self._ways_to_ask(question, mode, place)]
+        if interruption:
+            askers.append(asyncio.ensure_future(interruption()))
         self._set_waits_on(place)
         try:
             return await _first_answer(askers, seconds)

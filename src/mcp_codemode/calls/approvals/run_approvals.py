@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from codemode_sandbox import Clock
 from mcp_codemode.calls.approvals import reasons
@@ -23,6 +23,7 @@ from mcp_codemode.calls.approvals.question import (
 )
 from mcp_codemode.calls.policy import ApprovalMode
 from mcp_codemode.common.callers import Identity
+from mcp_codemode.ledger.run_ledger import RunLedger
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +61,8 @@ class ApprovalRequest:
     are_more_coming: Callable[[], bool] = lambda: False
     """Whether the script has made other calls that have not yet reached approval."""
     needs_second_person: bool = False
+    is_write: bool = False
+    """Whether the call can be sent only with a claim in the ledger."""
 
     @property
     def server_tool(self) -> _ServerTool:
@@ -86,13 +89,18 @@ class Denied:
     reason: str
 
 
+class _WritesImpossible(Exception):
+    """The run lost its lease while a question about a write was open. The message says why."""
+
+
 class RunApprovals:
     """One run's questions, which are asked one at a time. The run's clock is paused while a call waits."""
 
-    def __init__(self, run_id: str, approver: Approver, clock: Clock, seconds: float) -> None:
+    def __init__(self, run_id: str, approver: Approver, ledger: RunLedger, clock: Clock, seconds: float) -> None:
         """`seconds` is how long the user has for each answer."""
         self._run_id = run_id
         self._approver = approver
+        self._ledger = ledger
         self._clock = clock
         self._seconds = seconds
         self._by_tool: dict[str, Approved | Denied] = {}
@@ -166,12 +174,24 @@ class RunApprovals:
 
     def _take_known_answer(self, request: ApprovalRequest) -> Approved | Denied | None:
         """An answer for a listed call is used up by that call."""
+        obstacle = self._obstacle_to([request])
+        if obstacle:
+            return Denied(obstacle)
         known = self._by_tool.get(request.call.tool)
         if request.listed_as in self._by_listed_number:
             known = self._by_listed_number.pop(request.listed_as)
         if isinstance(known, Approved) and request.needs_second_person and not known.is_by_second_person:
             return None  # A reload has made policy stricter since that answer.
         return known
+
+    def _obstacle_to(self, requests: Iterable[ApprovalRequest]) -> str | None:
+        """Return why one of these calls could not be sent even if it were approved."""
+        if any(request.is_write for request in requests):
+            return self._ledger.write_obstacle
+        return None
+
+    async def _raise_once_writes_are_impossible(self) -> NoReturn:
+        raise _WritesImpossible(await self._ledger.wait_for_write_obstacle())
 
     async def _decide_without_asking(self, request: ApprovalRequest) -> Approved | Waived | Denied:
         approver = self._approver
@@ -196,6 +216,10 @@ class RunApprovals:
 
             batch = self._take_batch()
             result = await self._ask(list(batch.values()), "calls")
+            obstacle = self._obstacle_to(batch.values())
+            if obstacle and result == Denied(obstacle):
+                self._waiting = batch | self._waiting  # The writes are refused next, and any reads asked about again.
+                continue
             for answered in batch:
                 if not answered.done():
                     answered.set_result(result)
@@ -234,6 +258,9 @@ class RunApprovals:
 
     async def _ask(self, requests: list[ApprovalRequest], topic: Topic) -> Approved | Denied:
         """Ask one question. Either all the requests need a second person, or none does."""
+        obstacle = self._obstacle_to(requests)
+        if obstacle:
+            return Denied(obstacle)
         approver = self._approver
         last = requests[-1]
         place = self._place(last)
@@ -241,8 +268,13 @@ class RunApprovals:
             return Denied(reasons.NO_SECOND_PERSON)
         place = place or "page"
         question = self._question(requests, topic)
+        interruption = None
+        if any(request.is_write for request in requests):
+            interruption = self._raise_once_writes_are_impossible
         try:
-            answer, by = await approver.ask(question, last.mode, place, self._seconds)
+            answer, by = await approver.ask(question, last.mode, place, self._seconds, interruption)
+        except _WritesImpossible as error:
+            return Denied(str(error))
         except QuestionUnseen:
             return Denied(reasons.unseen(approver))
         except TimeoutError:
