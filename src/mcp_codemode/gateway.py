@@ -301,6 +301,7 @@ class Gateway:
         self._config = config
         self._approve = approve
         self._runtime: GatewayRuntime | None = None
+        self._is_store_checked = False
 
     async def __aenter__(self) -> Self:
         if self._runtime:
@@ -323,6 +324,9 @@ class Gateway:
     async def execute(self, code: str, session: str = "", resume: str = "", dry_run: bool = False) -> RunResult:
         """Run a script. Its failure is a result, not an exception. A dry run lists its writes, and sends none."""
         runtime = self._require_open()
+        if not self._is_store_checked:  # A run needs the store anyway, whereas opening should not wait for it.
+            await runtime.history.require_supported()
+            self._is_store_checked = True
         runtime.mask_http_token()
         ask = self._ask if self._approve else None
         client = ClientCallbacks(ask=ask, origin="library", outlasts_request=True)

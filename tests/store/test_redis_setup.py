@@ -61,6 +61,31 @@ async def test_a_redis_cluster_is_refused_with_a_database_number_too(cluster):
         await ask(cluster.url.replace("/0", "/1"), History.require_supported)
 
 
+async def test_a_redis_that_refuses_the_login_or_a_needed_command_is_refused(lab, tmp_path):
+    with RedisServer(tmp_path, *RESTRICTED_USER) as server:
+        wrong_url = server.url.replace("//", "//app:wrong-password@")
+        done = cli("run", "--config", lab.config(store=wrong_url), "-c", "lab.write(1)")
+        assert done.returncode == 2 and "Redis refuses the login" in done.stderr and "wrong-password" not in done.stderr
+        async with lab.gateway(store=wrong_url) as gateway:
+            for _ in range(2):
+                with pytest.raises(ConfigError, match="Redis refuses the login"):
+                    await gateway.execute("lab.write(1)")
+        assert lab.items() == []
+
+        url = as_restricted_user(server.url)
+        server.client.execute_command("ACL", "SETUSER", "app", "-scan", "-wait")
+        await ask(url, History.require_supported)
+        for rules, cause in [(["-evalsha"], "EVALSHA, which"), (["+evalsha", "resetkeys", "~other:*"], "SET, GET")]:
+            server.client.execute_command("ACL", "SETUSER", "app", *rules)
+            with pytest.raises(ConfigError, match=f"may not call {cause}"):
+                await ask(url, History.require_supported)
+        server.client.config_set("requirepass", "a-password-0123")
+        with pytest.raises(ConfigError, match="Redis refuses the login"):
+            await ask(server.url, History.require_supported)
+    async with lab.gateway(store=server.url) as gateway:
+        assert (await gateway.execute("lab.write(1)")).ok
+
+
 async def test_a_redis_sentinel_is_refused(tmp_path):
     port = free_port()
     (tmp_path / "sentinel.conf").write_text(f"bind 127.0.0.1\nport {port}\n")

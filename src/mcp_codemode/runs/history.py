@@ -242,7 +242,7 @@ class History:
         await self.records.set_note("check", "time", str(time.time()).encode())
 
     async def require_supported(self) -> None:
-        """Raise `ConfigError` if the store can never work, as with a Redis cluster. One that is down may come back."""
+        """Raise `ConfigError` if the store is a Redis cluster, say, or refuses us. One that is down may come back."""
         with suppress(StoreError):
             await self.lineages.store.require_supported()
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from redis.exceptions import ResponseError
+from redis.exceptions import AuthenticationError, ResponseError
 
 from mcp_codemode.common.errors import ConfigError
 from mcp_codemode.store.base import StoreHealth
@@ -21,7 +21,6 @@ _NEEDED_COMMANDS = [
     *(f"{name} {_KEY} 1 1" for name in ("HSET", "HINCRBY", "LRANGE", "ZADD", "ZRANGE", "ZREVRANGE", "ZRANGEBYSCORE")),
     *(f"{name} {_KEY} 1" for name in ("PEXPIRE", "PEXPIREAT")),
     *(f"{name} {_KEY}" for name in ("UNLINK", "DEL")),
-    "SCAN 0 COUNT 1",
     "TIME",
     "EVALSHA 0 0",
     "SCRIPT EXISTS 0",
@@ -29,14 +28,29 @@ _NEEDED_COMMANDS = [
     "MULTI",
     "EXEC",
 ]
+_CLEARING_COMMANDS = ["SCAN 0 COUNT 1"]
+"""Only `runs --clear` needs these, so a gateway starts without them."""
 
 
-async def require_supported(redis: RedisClient) -> str:
+async def require_supported(redis: RedisClient) -> None:
+    """Raise `ConfigError` if this Redis cannot work until someone acts, or `StoreError` if it is down."""
+    await _supported_version(redis)
+    async with redis.use() as client:
+        forbidden = await _forbidden(client, _NEEDED_COMMANDS)
+    if forbidden:
+        raise ConfigError(f"codemode.store: {_lacking(forbidden)}. Grant it `~mcp-codemode:* +@all -@dangerous +info`.")
+
+
+async def _supported_version(redis: RedisClient) -> str:
     """Return Redis's version, or "" if it does not tell. Raises `ConfigError`, or `StoreError` if Redis is down."""
     async with redis.use() as client:
         try:
             hello = await _hello(client)
             info = await _info(client, "server")
+        except AuthenticationError as error:
+            raise ConfigError(
+                f"codemode.store: Redis refuses the login ({str(error).rstrip('.')}). Check the user and password."
+            ) from None
         except ResponseError as error:
             if "select" in str(error).lower() or "DB index" in str(error):
                 raise _no_database(error) from None
@@ -67,11 +81,11 @@ async def require_supported(redis: RedisClient) -> str:
 
 
 async def examine(redis: RedisClient) -> StoreHealth:
-    """Report on Redis's version, persistence and eviction, and the user's rights. Raises as `require_supported`."""
-    version = await require_supported(redis)
+    """Report on Redis's version, persistence and eviction, and the user's rights. Raises as `_supported_version`."""
+    version = await _supported_version(redis)
     async with redis.use() as client:
         info = await _info(client, "default")
-        forbidden = await _forbidden(client, _NEEDED_COMMANDS)
+        forbidden = await _forbidden(client, _NEEDED_COMMANDS + _CLEARING_COMMANDS)
         may_wait = not await _forbidden(client, ["WAIT 0 1"])
 
     facts = [f"Redis {version or 'of an unknown version'}"]
@@ -93,10 +107,14 @@ async def examine(redis: RedisClient) -> StoreHealth:
             "recognise a retry of its code. Grant it +wait."
         )
     if forbidden:
-        facts.append(f"the user may not call {', '.join(forbidden)}, which the gateway needs, on the keys {PREFIX}:*")
+        facts.append(_lacking(forbidden))
     else:
         facts.append("the user has the rights that the gateway needs")
     return StoreHealth(not forbidden, "; ".join(facts), [f"codemode.store: {warning}" for warning in warnings])
+
+
+def _lacking(forbidden: list[str]) -> str:
+    return f"the user may not call {', '.join(forbidden)}, which the gateway needs, on the keys {PREFIX}:*"
 
 
 def _durability_warnings(info: dict[str, Any]) -> list[str]:

@@ -128,7 +128,7 @@ class LedgerStore(Protocol):
         """Raise `StoreError` if a run's first write could not be claimed now."""
 
     async def require_supported(self) -> None:
-        """Raise `ConfigError` if this kind or version of store can never work."""
+        """Raise `ConfigError` if the store is of a kind or version that cannot work, or refuses our user."""
 
     async def health(self) -> StoreHealth:
         """Return how the store is set up, for `doctor`. This may raise as `require_supported` does."""
