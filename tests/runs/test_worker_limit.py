@@ -54,10 +54,12 @@ class Team:
 
 
 @asynccontextmanager
-async def team_of(lab, max_workers, **settings):
+async def team_of(lab, max_workers, http=None, **settings):
     callers = {str(name): {"token": f"token-of-the-caller-{name}"} for name in [*"abcde", *range(30)]}
     path = lab.config(
-        {"lab": lab.server(shared=True)}, http={"callers": callers, "maxWorkers": max_workers}, **settings
+        {"lab": lab.server(shared=True)},
+        http={"callers": callers, "maxWorkers": max_workers, **(http or {})},
+        **settings,
     )
     async with GatewayRuntime(load_config(path).model_copy(update={"is_for_http": True})) as runtime:
         await runtime.sandbox.ready()
@@ -163,6 +165,46 @@ async def test_a_session_outlasts_a_short_wait_and_another_callers_extra_runs(la
         monkeypatch.setattr(worker_limit, "EVICTION_SECONDS", 0.01)
         assert await team.value("e", "4") == "4"
         assert EVICTED in (await team.start("b", "x", session="s")).error
+
+
+async def test_a_script_that_is_refused_before_it_runs_costs_no_session(lab):
+    async with team_of(lab, 2) as team:
+        await team.value("b", "y = 1", session="s")
+        await team.value("a", "x = 1", session="s")
+        assert EVICTED in (await team.start("b", "y", session="s")).error
+        for session in ("", "t"):
+            assert "never closed" in (await team.start("b", "print((", session=session)).error
+            assert "nosuch" in (await team.start("b", "tools.lab.nosuch()", session=session)).error
+        assert await team.value("a", "x", session="s") == "1"
+
+
+async def test_a_shutdown_refuses_the_runs_in_every_queue_while_another_still_runs(lab):
+    async with team_of(lab, 2, http={"maxRuns": 2}) as team:
+        running = team.start("a", f"tools.lab.write('running')\n{FOREVER}", session="s")
+        await until(lab.items)
+        for_session = team.start("a", "tools.lab.write(1)", session="s")
+        for_slot = team.start("a", "tools.lab.write(2)")
+        for_worker = team.start("b", "tools.lab.write(3)")
+        await team.reaches(in_use=1, waiting=1)
+        team.tasks.append(asyncio.create_task(team.runtime.runs.close(grace_seconds=600)))
+        for reply in await asyncio.gather(for_session, for_slot, for_worker):
+            assert reply.error.startswith("The gateway is shutting down. Nothing ran")
+        assert not running.done()
+    assert lab.items() == ["running"]
+
+
+async def test_a_caller_can_stop_the_queued_runs_that_fill_their_slots_and_their_queue(lab, monkeypatch):
+    async with team_of(lab, 2, http={"maxRuns": 1, "maxQueued": 1}) as team:
+        team.start("b", FOREVER)
+        await team.reaches(in_use=1, waiting=0)
+        queued = [team.start("a", f"tools.lab.write({n})") for n in range(2)]
+        await team.reaches(in_use=1, waiting=1)
+        assert (await team.start("a", "1")).error.startswith("Busy: you have 2 runs")
+        with monkeypatch.context() as patch:
+            patch.setattr(worker_limit, "LOAN_SECONDS", 0.2)
+            assert "only for listing and stopping" in (await team.start("a", f"list_runs()\n{FOREVER}")).error
+        await team.value("a", "[stop_run(run.run_id) for run in list_runs() if run.status == 'running']")
+        assert [(await run).error.startswith("The run was stopped") for run in queued] == [True, True]
 
 
 async def test_the_spare_worker_is_taken_back_from_a_script_that_stays(lab, monkeypatch):

@@ -21,6 +21,7 @@ from mcp_codemode.runs.services import Services
 from mcp_codemode.runs.sessions import Session
 from mcp_codemode.runs.worker_limit import RunWorkerRequest
 from mcp_codemode.scripts.prepare import preflight
+from mcp_codemode.scripts.prepare.outline import ANY_NAME
 from mcp_codemode.scripts.prepare.script import Script, prepare
 
 PREFLIGHT_SECONDS = 10
@@ -35,29 +36,40 @@ async def execute_script(services: Services, control: RunControl, run: Run, cont
         raise Refusal("`code` is empty. Send a Python script, such as print(describe_tool()).")
     session_name = run.plan.owner.session
     if not session_name:
-        async with _worker_for(run, session=None):
-            script = await _prepare_script(services, run)
-            await _Execution(services, control, run, context, script, session=None).execute()
+        async with _prepared_with_worker(services, control, run, context, session=None) as execution:
+            await execution.execute()
         return
     sessions = run.caller.sessions
     # The turn comes first, so that a run holds no worker while it waits for its session.
-    async with sessions.take_turn(session_name) as session, _worker_for(run, session):
-        script = await _prepare_script(services, run)
-        async with sessions.with_interpreter(session_name, session, run.reply.notes):
-            await _Execution(services, control, run, context, script, session).execute()
-            session.has_succeeded = run.reply.ok
+    async with (
+        sessions.take_turn(session_name) as session,
+        _prepared_with_worker(services, control, run, context, session) as execution,
+        sessions.with_interpreter(session_name, session, run.reply.notes),
+    ):
+        await execution.execute()
+        session.has_succeeded = run.reply.ok
 
 
 @asynccontextmanager
-async def _worker_for(run: Run, session: Session | None) -> AsyncIterator[None]:
-    """Hold one of the workers that HTTP callers share. Raises `Refusal`."""
-    caller = run.caller
-    if caller.workers is None:
-        yield
+async def _prepared_with_worker(
+    services: Services, control: RunControl, run: Run, context: RunContext, session: Session | None
+) -> AsyncIterator["_Execution"]:
+    """Prepare the script, and hold one of the workers that HTTP callers share. Raises `Refusal`."""
+
+    async def prepare_execution() -> _Execution:
+        return _Execution(services, control, run, context, await _prepare_script(services, run), session)
+
+    workers = run.caller.workers
+    if workers is None:
+        yield await prepare_execution()
         return
-    async with caller.workers.hold(RunWorkerRequest(run.id, caller.name, run.plan.code, session, run.stop)):
-        caller.limiter.check_open()  # The shutdown may have begun while the run was queued.
-        yield
+    request = RunWorkerRequest(run.id, run.caller.name, run.plan.code, session, run.stop)
+    execution = None
+    if not workers.is_free_for(request):
+        execution = await prepare_execution()
+        await execution.check_before_queueing()
+    async with workers.hold(request):
+        yield execution or await prepare_execution()
 
 
 async def _prepare_script(services: Services, run: Run) -> Script:
@@ -80,11 +92,21 @@ class _Execution:
     script: Script
     session: Session | None
 
+    async def check_before_queueing(self) -> None:
+        """Raise `Refusal` for a script that is sure to be refused, since its worker might cost someone a session."""
+        session_names: set[str] = set()
+        if self.session:
+            self._refuse_if_variables_are_lost(self.session)
+            session_names = {ANY_NAME}  # What the session holds is certain only once it has its worker.
+        # A listing may be out of date, so only a script that looks wrong waits here for its servers.
+        if await preflight.check(self.script, self.context.catalog.visible, session_names):
+            await self._preflight(session_names)
+
     async def execute(self) -> None:
         self.run.mark_running()
         if self.session:
             self._enter_session(self.session)
-        await self._preflight()
+        await self._preflight(self.session.bound_names if self.session else set())
         try:
             if self.context.ledger.replay:
                 await self._check_resume()
@@ -94,33 +116,39 @@ class _Execution:
                 self._note_if_worker_stopped(self.session)
 
     def _enter_session(self, session: Session) -> None:
+        self._refuse_if_variables_are_lost(session)
         if session.loss_reason:
-            self._report_loss(session)
+            self.run.reply.notes.append(f"{self._take_loss(session)} and began again empty")
         # A secret that the session's earlier scripts spelled may still be in its variables.
         self.context.scripts.extend(session.scripts_with_secrets)
         if self.run.masker.text(self.script.code) != self.script.code:
             session.scripts_with_secrets.add(self.script.code)
 
-    def _report_loss(self, session: Session) -> None:
-        """Refuse a script that needs the lost session's variables. For any other script, a note is enough."""
-        loss = f"session {self.run.plan.owner.session!r} was lost ({session.loss_reason})"
-        session.loss_reason = None
+    def _refuse_if_variables_are_lost(self, session: Session) -> None:
+        """Refuse a script that needs a lost session's variables. For any other script, a note is enough."""
+        if not session.loss_reason:
+            return
         catalog = self.context.catalog.visible
         missing = sorted(name for name in self.script.free_names if not catalog.server(name))
         if missing:
+            loss = self._take_loss(session)
             raise Refusal(f"Not run: {loss} and is now empty. Define {', '.join(missing[:10])} again.")
-        self.run.reply.notes.append(f"{loss} and began again empty")
+
+    def _take_loss(self, session: Session) -> str:
+        """Describe the session's loss, which no later run is then told of."""
+        loss = f"session {self.run.plan.owner.session!r} was lost ({session.loss_reason})"
+        session.loss_reason = None
+        return loss
 
     def _note_if_worker_stopped(self, session: Session) -> None:
         if session.interpreter and not session.interpreter.alive:
             session.lose(f"run {self.run.id} was stopped")
             self.run.reply.notes.append(f"session {self.run.plan.owner.session!r} is lost")
 
-    async def _preflight(self) -> None:
+    async def _preflight(self, session_names: set[str]) -> None:
         """Check the script's calls against the catalog, which the run keeps from here on. Raises `Refusal`."""
         services = self.services
         catalog = self.context.catalog
-        session_names = self.session.bound_names if self.session else set()
         servers = preflight.servers_called(self.script, catalog.visible, session_names)
         await catalog.upstreams.connected(servers, min(PREFLIGHT_SECONDS, services.limits.run_seconds))
         await self.run.caller.shapes.load()

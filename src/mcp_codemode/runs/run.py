@@ -231,7 +231,8 @@ class Run:
         self._task_has_begun = True
         try:
             if self.state.stop_reason is None:
-                async with self.caller.limiter.slot(self.id):
+                script = "" if self.plan.is_direct_call else self.plan.code
+                async with self.caller.slot(self.id, script, self.stop):
                     self._context = await self._open_context()
                     await work(self, self._context)
         except asyncio.CancelledError:

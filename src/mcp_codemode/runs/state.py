@@ -46,6 +46,7 @@ class StopReason:
 
 
 CUT_OFF = StopReason("cancelled", "The run was cut off, because its host stopped waiting or the gateway is stopping.")
+SHUTTING_DOWN = StopReason("failed", "The gateway is shutting down. Nothing ran; retry in a moment.")
 STOPPED = StopReason(
     "stopped",
     "The run was stopped, by the user or by stop_run. This is its final reply. Resume it only if that is wanted.",

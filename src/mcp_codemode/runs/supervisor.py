@@ -23,7 +23,7 @@ from mcp_codemode.runs.request import RunRequest, digest_of
 from mcp_codemode.runs.resolver import RequestResolver
 from mcp_codemode.runs.run import Run, RunWork
 from mcp_codemode.runs.services import Services
-from mcp_codemode.runs.state import CUT_OFF, STOPPED, Delivery, RunPhase, StopReason
+from mcp_codemode.runs.state import CUT_OFF, SHUTTING_DOWN, STOPPED, Delivery, RunPhase, StopReason
 from mcp_codemode.runs.subscribers import ClientCallbacks
 from mcp_codemode.runs.undelivered import UndeliveredReplies
 from mcp_codemode.runs.waiter import RunWaiter
@@ -169,11 +169,13 @@ class Supervisor:
             await asyncio.wait([run.task for run in runs])
 
     async def close(self, grace_seconds: float = 0) -> None:
-        """Stop the background runs, give the others some time to end, then stop those too. All can be resumed."""
+        """Stop the background and queued runs, give the others time to end, then stop those. All can be resumed."""
         self._closing.set()
         for run in self._live_runs.values():
             if run.state.delivery is Delivery.BACKGROUND:
                 run.stop(CUT_OFF)
+            elif run.state.phase is RunPhase.QUEUED and grace_seconds:
+                run.stop(SHUTTING_DOWN)
         if self._live_runs and grace_seconds:
             await asyncio.wait([run.task for run in self._live_runs.values()], timeout=grace_seconds)
         while self._live_runs:

@@ -4,6 +4,7 @@ A run holds one worker from the parsing of its script to its end, rehearsal incl
 too. The last worker is a spare, which is never held for long:
 
 - The sandbox uses it to parse a script or edit blocks, so a run that needs a second worker for that always gets one.
+  So does a run that is checked before it queues.
 - It is lent to a script that only lists or stops runs, so a caller can always free their own workers.
 
 The sandbox's pool has the same limit, which covers the parsers and the workers that it keeps warm.
@@ -33,8 +34,8 @@ _CALLS_TOOLS = re.compile(r"\b(tools\s*[.\[]|call_tool\b)")
 _EVICTED = "the gateway needed its worker for another run, at the limit of http.maxWorkers"
 _LOAN_OVERDUE = StopReason(
     "failed",
-    f"The run was stopped after {LOAN_SECONDS}s. The gateway's workers were all taken (http.maxWorkers), so it had "
-    "the spare one, which is only for listing and stopping runs.",
+    f"The run was stopped after {LOAN_SECONDS}s. It had skipped the queue (http.maxWorkers, http.maxRuns), which is "
+    "only for listing and stopping runs.",
 )
 
 
@@ -86,11 +87,15 @@ class WorkerLimit:
         request = self._running.get(run_id)
         return request.granted_at if request else None
 
+    def is_free_for(self, request: RunWorkerRequest) -> bool:
+        """Return whether a request would get a worker without queueing."""
+        return not self._queue and self._is_within_share(request) and self._has_worker_for(request)
+
     @asynccontextmanager
     async def hold(self, request: RunWorkerRequest) -> AsyncIterator[None]:
         """Wait for a worker, and hold it. The run's session then keeps it for as long as it has an interpreter."""
         try:
-            if not self._queue and self._is_within_share(request) and self._has_worker_for(request):
+            if self.is_free_for(request):
                 self._grant(request)
             else:
                 await self._wait_in_queue(request)
@@ -104,7 +109,7 @@ class WorkerLimit:
             request.may_evict = True
             self._serve_queue()
 
-        request.may_borrow = _only_manages_runs(request.code)
+        request.may_borrow = only_manages_runs(request.code)
         timer = asyncio.get_running_loop().call_later(EVICTION_SECONDS, allow_eviction)
         self._queue.append(request)
         try:
@@ -130,11 +135,12 @@ class WorkerLimit:
         """Lend the spare worker to the first run that may have it, and return that run's request."""
         if self._borrower:
             return None
-        run_counts = self._run_counts()
+        request_counts = self._run_counts() + Counter(request.caller for request in self._queue)
         for request in self._queue:
-            if request.may_borrow and run_counts[request.caller]:
+            has_other_runs = request_counts[request.caller] > 1
+            if request.may_borrow and has_other_runs:
                 self._borrower = request
-                self._loan_timer = asyncio.get_running_loop().call_later(LOAN_SECONDS, request.stop_run, _LOAN_OVERDUE)
+                self._loan_timer = start_loan_timer(request.stop_run)
                 return request
         return None
 
@@ -219,6 +225,11 @@ class WorkerLimit:
         session.on_loss = None
 
 
-def _only_manages_runs(code: str) -> bool:
+def start_loan_timer(stop_run: Callable[[StopReason], None]) -> asyncio.TimerHandle:
+    """Stop a run that has skipped a queue after `LOAN_SECONDS`, unless the timer is cancelled."""
+    return asyncio.get_running_loop().call_later(LOAN_SECONDS, stop_run, _LOAN_OVERDUE)
+
+
+def only_manages_runs(code: str) -> bool:
     """Judge by the text, since parsing may need a worker. `LOAN_SECONDS` bounds the cost of a wrong guess."""
     return bool(_MANAGES_RUNS.search(code)) and not _CALLS_TOOLS.search(code)
