@@ -46,7 +46,11 @@ def team(tmp_path_factory):
             },
             http={"notifyUrl": f"http://127.0.0.1:{hook.server_port}/hook"},
             store=redis.url,
-            policy={"secondPerson": ["crm.delete_*"], "ask": ["crm.remember"], "trust": ["*"]},
+            policy={
+                "secondPerson": ["crm.delete_*", "mail.sleep", "mail.remember"],
+                "ask": ["crm.remember"],
+                "trust": ["*"],
+            },
         )
         team.other = team.add_replica()
         yield team
@@ -121,6 +125,27 @@ async def test_a_dry_runs_list_asks_the_caller_and_the_approver_each_for_their_p
         assert "second person's approval, and was declined" in await run
     assert not {1, 2} & set(deleted(team))
     assert team.audited("crm.remember")[-1]["approved_by"] == team.caller("ann")
+
+
+async def test_one_approval_of_a_read_does_not_let_a_resume_read_again(team):
+    code = "await tools.mail.sleep(seconds=0)\nawait tools.mail.delete_record(id=1)"
+    async with team.host("ann") as host, team.visitor("ann") as ann, team.visitor("lea") as lea:
+        await ann.store("mail", "MAIL", "anns-secret-5h7j")
+        run = asyncio.create_task(execute(host, code, dry_run=True))
+        await lea.answer(await lea.next_question(), "once")
+        run = asyncio.create_task(execute(host, "", resume=run_id(await run), fails=True))
+        await lea.answer(await lea.next_question(), "no")
+        assert "declined" in await run
+    assert len(logged(team.log.with_name("mail"), "sleep")) == 1
+    assert logged(team.log.with_name("mail"), "delete") == []
+
+
+async def test_an_approver_is_not_asked_about_a_listed_call_that_holds_the_callers_secret(team):
+    secret = "anns-secret-5h7j"
+    async with team.host("ann") as host, team.visitor("ann") as ann:
+        await ann.store("mail", "MAIL", secret)
+        listed = await execute(host, f"await tools.mail.remember(text={secret[::-1]!r}[::-1])", dry_run=True)
+        assert "approver may not see" in await execute(host, "", resume=run_id(listed), fails=True)
 
 
 async def test_always_holds_at_every_replica_for_its_caller_alone(team):

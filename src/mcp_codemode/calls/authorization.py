@@ -59,8 +59,12 @@ def recheck_policy(context: RunContext, tool: CatalogTool, first_verdict: Verdic
 async def approve(call: ToolCall) -> None:
     """Wait for the user's approval of a call. Raises `CallError` if it is refused."""
     context = call.context
-    if context.is_resume_check and key_of(call.record) in context.approved_reads:
+    # A check can show the script what it read, so a second person's approval of one read covers no other.
+    may_reuse_approval = context.is_resume_check and call.verdict != "second person"
+    if may_reuse_approval and (approved := context.approved_reads.get(key_of(call.record))):
         call.approval = "given"
+        call.record.approved_by = approved.approved_by
+        call.record.approved_by_name = approved.approved_by_name
         return
 
     call.approval = "awaited"

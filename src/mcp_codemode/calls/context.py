@@ -1,7 +1,7 @@
 """What the calls of one run share."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,7 @@ from mcp_codemode.common.secrets import Masker
 from mcp_codemode.ledger.call import LedgerCall
 from mcp_codemode.ledger.claims import CallKey
 from mcp_codemode.ledger.run_ledger import RunLedger
+from mcp_codemode.store.records import CallRecord
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class RunContext:
     learn_shape: Callable[[CatalogTool, Result], None]
     new_unrecorded_log: Callable[[float], CallLog]
     """Makes a log for the reads that check a resume. It takes the number of bytes of their results to keep."""
-    approved_reads: Collection[CallKey] = ()
+    approved_reads: Mapping[CallKey, CallRecord] = field(default_factory=dict)
     """The reads that the user approved in the lineage's earlier runs."""
     scripts: list[str] = field(default_factory=list)
     """The run's code, and its session's. A secret that the code itself spells out may be sent to any server."""

@@ -24,6 +24,7 @@ from mcp_codemode.calls.pacing.run_pacing import RunPacing
 from mcp_codemode.catalog.arguments.validation import ValidationQueue
 from mcp_codemode.common.budgets import clip, count
 from mcp_codemode.common.errors import CallError, Refusal
+from mcp_codemode.common.secrets import MASK
 from mcp_codemode.ledger.claims import key_of
 from mcp_codemode.ledger.dry_run.plan import DryRunPlan
 from mcp_codemode.ledger.messages import REMAINING_WORK
@@ -96,6 +97,8 @@ def _approval_requests(context: RunContext, listed: DryRunPlan) -> dict[int, App
         verdict = context.policy.verdict(tool)
         if verdict in ("allow", "deny"):
             continue
+        if verdict == "second person" and MASK.encode() in call.arguments_json:
+            continue  # The record cannot tell whose secret that was. The call is judged when it is made.
         with suppress(CallError):  # The server has been removed.
             # The run holds the server from now on, so that no reload can send an approved call elsewhere.
             server = context.catalog.acquire(tool.server).identity

@@ -272,7 +272,7 @@ class Run:
             UserChannel(progress, elicit, client.elicit_modes),
             self.caller.shapes.learn,
             partial(_unrecorded_log, self._audit),
-            history.approved_reads if history else (),
+            history.approved_reads if history else {},
             [self.plan.code],
             telemetry=self._telemetry.calls if self._telemetry else None,
         )

@@ -45,7 +45,7 @@ class ReplayHistory:
     """The reads that may be replayed, with each occurrence in order."""
     refused_reads: dict[CallKey, CallRecord] = field(default_factory=dict)
     """The reads that their upstream refused, as with a 404."""
-    approved_reads: set[CallKey] = field(default_factory=set)
+    approved_reads: dict[CallKey, CallRecord] = field(default_factory=dict)
     """The reads that the user approved. Repeating one for a check needs no new approval."""
 
     answered_tools: set[str] = field(default_factory=set)
@@ -186,7 +186,7 @@ def _add_outcomes(history: ReplayHistory, calls: list[CallRecord]) -> None:
         if call.refusal:
             history.refused_reads.setdefault(key_of(call), call)
         if call.decision == "approved" and not call.writes:
-            history.approved_reads.add(key_of(call))
+            history.approved_reads.setdefault(key_of(call), call)
         if call.writes and call.tick:
             newer = history.write_records.get(call.tick)
             if newer is None or newer.kept is None:
