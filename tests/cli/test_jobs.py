@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from mcp_codemode import load_config
+from mcp_codemode.common.callers import Identity
 from mcp_codemode.gateway import GatewayRuntime
 from mcp_codemode.runs.subscribers import ClientCallbacks
 from tests.lab import COMMAND, cli, run_id
@@ -157,7 +158,7 @@ async def test_runs_shows_each_caller_whole_and_as_text(lab):
     subject = "[red]" + "x" * 200
     async with GatewayRuntime(load_config(lab.config({}))) as runtime:
         for name in ("local", f"oidc:1a2b3c4d:{subject}\n\x1b\u202e"):
-            await runtime.runs.execute(runtime.caller(name), ClientCallbacks(), "1", "", "")
+            await runtime.runs.execute(runtime.callers.get(Identity(name)), ClientCallbacks(), "1", "", "")
     heading, *rows = cli("runs").stdout.splitlines()
     assert heading.split()[:4] == ["Run", "Time", "Caller", "Status"]
     assert [row.split()[3] for row in rows] == [rf"oidc:1a2b3c4d:{subject}\n\u001b\u202e", "local"]
