@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -99,6 +100,49 @@ def test_a_saved_scripts_file_is_called_once_or_the_command_says_how(lab, config
     exit_code, _, stderr = run_json(config, "elsewhere.py")
     assert (exit_code, lab.items()) == (2, [1, "own"])
     assert "only defines functions" in stderr and "`run saved.NAME`" in stderr
+    piped = cli("run", "-", "--config", config, input=f'import os\nLIMIT = int("3")\n{MORNING}')
+    assert (piped.returncode, piped.stdout, "never calls morning" in piped.stderr) == (2, "", True)
+    assert run_json(config, "-c", f"{MORNING}done = await tools.lab.write(3)")[0] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="Needs a device that is always full")
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_a_full_disk_under_the_output_does_not_stop_the_job(lab, config, options):
+    code = "tools.lab.write(1)\nprint('x')\ntools.lab.write(2)"
+    command = [*COMMAND, "run", "--config", config, "-c", code, *options]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=full, stderr=subprocess.PIPE, text=True)
+        assert (done.returncode, lab.items()) == (3, [1, 2])
+        [run] = json.loads(cli("runs", "--json").stdout)
+        assert done.stderr.splitlines()[len(options) :] == [
+            f"error: stdout could not be written (No space left on device). Run {run['id']} ran to its end, so do not "
+            f"run it again. `mcp-codemode runs {run['id']}` shows its output. "
+            'Completed: lab.write x2 {"item":1} {"item":2}'
+        ]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=full, stderr=full)
+        assert (done.returncode, lab.items()) == (3, [1, 2, 1, 2])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name == "nt", reason="The command is split as a POSIX shell would")
+def test_a_failed_job_prints_the_one_command_that_goes_on(lab, config):
+    (script := lab.folder / "job.py").write_text("tools.lab.write(1)\n1 / 0\ntools.lab.write(2)")
+    failed = cli("run", "job.py", "--config", config.name, "--lock", "my job", cwd=lab.folder)
+    assert (failed.returncode, "resume" in failed.stdout, "SEARCH" in failed.stdout) == (1, False, False)
+    words = [
+        "run",
+        script.resolve(),
+        "--config",
+        config.resolve(),
+        "--lock",
+        "my job",
+        "--resume",
+        run_id(failed.stdout),
+    ]
+    assert failed.stderr == f"To go on: mcp-codemode {shlex.join(map(str, words))}\n"
+    script.write_text(script.read_text().replace("1 / 0", "1 / 1"))
+    assert (cli(*words).returncode, lab.items()) == (0, [1, 2])
 
 
 @pytest.mark.slow
@@ -117,9 +161,10 @@ async def test_sigterm_gives_a_report_and_the_next_morning_needs_fresh(lab, conf
         assert job.returncode == 143
         return stdout, stderr
 
-    stdout, stderr = await terminated(launcher=["nohup"])
+    stdout, stderr = await terminated("--lock", "job", launcher=["nohup"])
     assert stdout.startswith('wrote 7\nThe run was cut off by SIGTERM.\nCompleted: lab.write x1 {"item":7}')
-    assert stderr.endswith(f"--resume {run_id(stdout)}\n")
+    assert stderr == f"To go on: mcp-codemode run --config {config} --lock job --resume {run_id(stdout)}\n"
+    assert "resume=" not in stdout
 
     stdout, stderr = await terminated("--fresh", "--json")
     report = json.loads(stdout)

@@ -163,7 +163,9 @@ def run(
         from mcp_codemode.cli.run_source import read_source
 
         source = read_source(file, code or "", pairs or [])
-        command = RunCommand(source, report, config, resume, out, overwrite=overwrite, dry_run=dry_run, fresh=fresh)
+        command = RunCommand(
+            source, report, config, resume, out, overwrite=overwrite, dry_run=dry_run, fresh=fresh, lock=lock
+        )
         raise typer.Exit(command.run())
 
 

@@ -6,15 +6,14 @@ import sys
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mcp_codemode.calls.approvals.question import Answer, Question
 from mcp_codemode.calls.approvals.wording import question_text
 from mcp_codemode.cli.lifetime import open_reloadable_runtime
-from mcp_codemode.cli.run_report import SIGNALLED_BEFORE_RUN, RunReport
-from mcp_codemode.cli.run_source import CommandScript
+from mcp_codemode.cli.run_report import SIGNALLED_BEFORE_RUN, RunReport, tell
+from mcp_codemode.cli.run_source import CommandScript, refuse_if_idle
 from mcp_codemode.cli.signals import exit_code_for, on_signal
 from mcp_codemode.common.errors import Refusal
 from mcp_codemode.common.shell import shell_line
@@ -28,6 +27,9 @@ from mcp_codemode.store.records import Attachment
 
 REPLY_SECONDS = 3
 """After a signal, how long a request that has no run in this process may take to give its reply."""
+
+OUTPUT_LOST = 3
+"""The exit code for a script that ran to its end while stdout could not be written. It must not be run again."""
 
 _TYPED_APPROVALS: dict[bytes, Answer] = {b"y": "once", b"yes": "once", b"a": "run", b"always": "run"}
 
@@ -44,6 +46,7 @@ class RunCommand:
     overwrite: bool
     dry_run: bool
     fresh: bool
+    lock: str | None
 
     def run(self) -> int:
         """Run the script, print the report, and return the exit code."""
@@ -69,9 +72,9 @@ class RunCommand:
                 self._copy_files(reply, self.out)
             # This precedes the gateway's shutdown, which a scheduler may not wait for.
             self.report.finish(reply, runtime.limits.output_chars)
-            self._print_next_command(reply, is_signalled=signalled.done())
+            self._print_next_command(reply)
             if reply.ok:
-                return 0
+                return OUTPUT_LOST if self.report.write_error else 0
             return exit_code_for(signalled.result()) if signalled.done() else 1
 
     def _files(self) -> Files | None:
@@ -82,13 +85,14 @@ class RunCommand:
     async def _execute(self, runtime: GatewayRuntime) -> Reply:
         await runtime.history.require_supported()
         code = await self.source.code(runtime)
-        tell = partial(print, file=sys.stderr, flush=True)
         client = ClientCallbacks(printed=self.report.write, tell=tell, origin="run_command")
         if sys.stdin and sys.stdin.isatty():
             client.ask = _TerminalApprover().ask
-        return await runtime.runs.execute(
+        reply = await runtime.runs.execute(
             runtime.caller(), client, code, "", self.resume, dry_run=self.dry_run, to_the_end=True, fresh=self.fresh
         )
+        refuse_if_idle(code, reply, runtime)
+        return reply
 
     def _copy_files(self, reply: Reply, out: Path) -> None:
         """Copy attached files to `out`. They are elsewhere if this command only waited for another gateway's run."""
@@ -106,24 +110,39 @@ class RunCommand:
                 reply.error = f"{reply.error}\n{file.name} was not copied to {out}. {refusal}".lstrip()
         reply.files = copies
 
-    def _print_next_command(self, reply: Reply, *, is_signalled: bool) -> None:
+    def _print_next_command(self, reply: Reply) -> None:
+        if reply.is_list_outdated:
+            tell(f"To preview again: {self._resume_command(reply, dry_run=True)}")
+            return
+        if not reply.advises_resume:
+            return
+        if reply.ok:
+            tell(f"To send them: {self._resume_command(reply, dry_run=False)}")
+            return
+        file = None
+        if reply.may_need_fix:
+            # A resume reads a saved script again by itself. Any other script it takes from the record.
+            file = self.source.file_to_fix
+            if file is None and not self.source.calls_saved_script:
+                tell("If the script needs a fix, add the fixed script to this command, as FILE or -c CODE.")
+        tell(f"To go on: {self._resume_command(reply, dry_run=reply.dry_run is not None, file=file)}")
+
+    def _resume_command(self, reply: Reply, *, dry_run: bool, file: Path | None = None) -> str:
+        """Return a command line that works from any folder."""
         command: list[object] = ["mcp-codemode", "run"]
+        if file:
+            command.append(file)
         if self.config:
-            command += ["--config", self.config]
+            command += ["--config", self.config.expanduser().absolute()]
+        if self.lock:
+            command += ["--lock", self.lock]
         if self.out:
             command += ["--out", self.out]
         if self.overwrite:
             command.append("--overwrite")
-        real_resume = shell_line([*command, "--resume", reply.run_id])
-        dry_resume = shell_line([*command, "--dry-run", "--resume", reply.run_id])
-
-        if reply.is_list_outdated:
-            print(f"To preview again: {dry_resume}", file=sys.stderr)
-        elif reply.ok:
-            if self.dry_run and any(call.outcome == "held" for call in reply.calls):
-                print(f"To send them: {real_resume}", file=sys.stderr)
-        elif is_signalled and reply.calls and reply.resumable:
-            print(f"To go on: {dry_resume if self.dry_run else real_resume}", file=sys.stderr)
+        if dry_run:
+            command.append("--dry-run")
+        return shell_line([*command, "--resume", reply.run_id])
 
 
 async def _cut_off(runtime: GatewayRuntime, request: asyncio.Task[Reply], cause: signal.Signals) -> Reply:
@@ -149,7 +168,7 @@ class _TerminalApprover:
         self._typed_line: asyncio.Future[bytes] | None = None
 
     async def ask(self, question: Question) -> Answer:
-        print(f"{question_text(question)}\n[y]es, [a]lways in this run, [N]o: ", end="", file=sys.stderr, flush=True)
+        tell(f"{question_text(question)}\n[y]es, [a]lways in this run, [N]o: ", end="")
         if self._typed_line is None or self._typed_line.done():
             self._typed_line = asyncio.get_running_loop().create_future()
             # One of the loop's own threads would keep the command from ending while nobody answers.
@@ -157,7 +176,7 @@ class _TerminalApprover:
         try:
             line = await asyncio.shield(self._typed_line)
         except asyncio.CancelledError:
-            print(file=sys.stderr)
+            tell("")
             raise
         return _TYPED_APPROVALS.get(line.strip().lower(), "no")
 

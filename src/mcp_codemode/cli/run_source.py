@@ -10,33 +10,42 @@ from codemode_sandbox import MAX_SCRIPT_BYTES
 from mcp_codemode.common.errors import ConfigError
 from mcp_codemode.config import encoding
 from mcp_codemode.gateway import GatewayRuntime
+from mcp_codemode.runs.reply import Reply
 from mcp_codemode.scripts.saved import definitions
 from mcp_codemode.scripts.saved.command_call import call_code
 
 _SAVED_NAME = re.compile(r"saved(?:_scripts)*\.(?!py\Z)(\w+)")
 
 
-@dataclass(frozen=True)
+@dataclass
 class CommandScript:
     """The script that a command line names, and the arguments for it."""
 
     text: str = ""
     path: Path | None = None
     saved_name: str = ""
+    """The saved script to call. `code` sets it if the path turns out to be that of a saved script."""
     arguments: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def calls_saved_script(self) -> bool:
+        return bool(self.saved_name)
+
+    @property
+    def file_to_fix(self) -> Path | None:
+        """The file whose text was run, if it can be read again."""
+        if self.path is None or self.calls_saved_script or not self.path.is_file():
+            return None
+        return self.path.resolve()
 
     async def code(self, runtime: GatewayRuntime) -> str:
         """Return the code to run. Raises `ConfigError`."""
-        name = self.saved_name or await self._name_in_saved_folder(runtime)
-        if name:
-            return await self._saved_call(name, runtime)
+        if not self.saved_name:
+            self.saved_name = await self._name_in_saved_folder(runtime) or ""
+        if self.saved_name:
+            return await self._saved_call(self.saved_name, runtime)
         if self.arguments:
             raise ConfigError(f"--arg is only for a saved script. {_how_to_save(runtime)}")
-        if self.path and definitions.only_defines_functions(self.text):
-            raise ConfigError(
-                f"{self.path} only defines functions, so running it would do nothing. "
-                f"End it with a call, or run it as a saved script. {_how_to_save(runtime)}"
-            )
         return self.text
 
     async def _name_in_saved_folder(self, runtime: GatewayRuntime) -> str | None:
@@ -75,6 +84,19 @@ def read_source(file: str | None, code: str, pairs: Sequence[str]) -> CommandScr
     if saved and not os.path.isfile(file):
         return CommandScript(saved_name=saved[1], arguments=arguments)
     return CommandScript(_read_script(file), Path(file), arguments=arguments)
+
+
+def refuse_if_idle(code: str, reply: Reply, runtime: GatewayRuntime) -> None:
+    """Raise `ConfigError` if a run did nothing, and the cause is that nothing calls the script's function."""
+    has_result = reply.output or reply.shown is not None or reply.files or reply.media
+    if not reply.ok or reply.calls or has_result:
+        return
+    name = definitions.forgotten_function(code)
+    if name:
+        raise ConfigError(
+            f"The script did nothing: it only defines functions, and never calls {name}. "
+            f"End it with a call, or run it as a saved script. {_how_to_save(runtime)}"
+        )
 
 
 def _split_pairs(pairs: Sequence[str]) -> dict[str, str]:

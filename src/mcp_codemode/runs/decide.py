@@ -101,22 +101,29 @@ def decide(request: RunRequest, previous: PreviousRun | None) -> RequestAction:
 
 def _decide_for_live_run(request: RunRequest, live: PreviousRun) -> WaitForRun | RefuseRequest:
     run_id = live.run_id
+    if request.is_from_command:
+        to_wait = f"To wait for it, pass --resume {run_id} and no script."
+        stop = f"`mcp-codemode runs {run_id} --stop`"
+        stop_first = stop
+        dry_run = "--dry-run"
+    else:
+        to_wait = f'To wait for it, pass resume="{run_id}" and code="".'
+        stop = f'stop_run("{run_id}")'
+        stop_first = f"{stop} without resume"
+        dry_run = "dry_run"
+
     if not request.resume and not live.is_detached:
-        return RefuseRequest(
-            f"Not run: this same code is running as run {run_id}, on another replica. "
-            f'To wait for it, pass resume="{run_id}" and code="".'
-        )
+        return RefuseRequest(f"Not run: this same code is running as run {run_id}, on another replica. {to_wait}")
     if live.runs_other_code:
         return RefuseRequest(
-            f'Not run: run {run_id} is still running, with other code. To wait for it, pass resume="{run_id}" and '
-            f'code="". To change it, first run stop_run("{run_id}") without resume.',
+            f"Not run: run {run_id} is still running, with other code. {to_wait} To change it, first run {stop_first}.",
             run_id,
         )
     # A real run's reply must not be taken for a dry run's. The opposite is harmless.
     if request.dry_run and not live.dry_run:
         return RefuseRequest(
             f"Not run: run {run_id} is still running, and is not a dry run, so it may be writing. "
-            f'To wait for it, leave out dry_run. To stop it, run stop_run("{run_id}").',
+            f"To wait for it, leave out {dry_run}. To stop it, run {stop}.",
             run_id,
         )
     return WaitForRun(run_id)
@@ -164,10 +171,9 @@ def _decide_resume(request: RunRequest, point: ResumePoint) -> ResumeRun | Refus
     if not sends_dry_run_list:
         return ResumeRun(point.lineage, point.script)
     if not named_run.has_final_reply:
+        how = "add --dry-run" if request.is_from_command else f'pass resume="{run_id}", code="" and dry_run=true'
         return RefuseRequest(
-            f"Not run: dry run {run_id} was cut off before it gave its list. "
-            f'To finish it, pass resume="{run_id}", code="" and dry_run=true.',
-            run_id,
+            f"Not run: dry run {run_id} was cut off before it gave its list. To finish it, {how}.", run_id
         )
     latest_run = point.lineage.owner
     return ResumeRun(point.lineage, point.script, is_first_real_run=latest_run.dry_run)

@@ -68,23 +68,39 @@ class Reply:
         """Whether this is a dry run that ended where the script used a held write's result."""
         return self.dry_run is not None and bool(self.dry_run.cut_at)
 
+    @property
+    def advises_resume(self) -> bool:
+        """Whether the way to go on from a failure or a dry run is to resume this run."""
+        if self.ok and not self.dry_run:
+            return False
+        return bool(self._advice()) and not self._obstacle()
+
+    @property
+    def may_need_fix(self) -> bool:
+        """Whether the run failed in a way that a change to its script may cure, and was not just interrupted."""
+        return not self.ok and not self.advice
+
     def replace_value_with_error(self, error: str) -> None:
         self.error = error
         self.shown = None
         self.value_json = None
 
-    def text(self, output_chars: int, *, with_output: bool = True) -> str:
-        """Return the reply as the model reads it, with at most `output_chars` of output and value."""
+    def text(self, output_chars: int, *, for_command: bool = False) -> str:
+        """Return the reply as the model reads it, with at most `output_chars` of output and value.
+
+        `for_command` leaves out what `mcp-codemode run` prints itself: the script's output, and how to resume.
+        """
         opening = self._opening(output_chars)
-        body = self._body(with_output)
+        body = self._body(with_output=not for_command)
+        advice = self._advice_for_command if for_command else self._advice
         ending = [*self.links, self._attachments(), self._last_line()]
 
         if not self.ok:
-            ending = [cut(self.error, ERROR_CHARS), self._call_list(), self._advice(), *ending]
+            ending = [cut(self.error, ERROR_CHARS), self._call_list(), advice(), *ending]
             max_chars = FAILURE_CHARS - sum(len(part) + 1 for part in (opening, *ending))
             output_chars = min(output_chars, max(0, max_chars))
         elif self.dry_run:
-            ending.insert(0, self._advice())
+            ending.insert(0, advice())
             output_chars = max(output_chars - len(opening), output_chars // 2)
         elif self._has_nothing_to_show(body):
             body = self._nothing_printed()
@@ -160,20 +176,35 @@ class Reply:
         """Return how to go on from here, or an empty string if there is nothing to advise."""
         if self.running or not self.resumable:
             return ""
-        if self.obstacle and self.calls:
-            return self.obstacle
+        obstacle = self._obstacle()
+        if obstacle:
+            return obstacle
         if self.dry_run:
             if not self.calls or not self.recorded:
                 return ""
             return self.dry_run.advice(self.run_id, self.calls, has_failed=not self.ok)
         if self.has_successor:
             return ""
-        obstacle = resume_advice.unkept_result_obstacle(self.run_id, self.calls)
-        if obstacle:
-            return obstacle
         if self.advice:
             return " ".join([self.advice, *resume_advice.cautions(self.calls, failed_lines=())])
         return resume_advice.after_failure(self.run_id, self.calls, self.failed_lines, is_recorded=self.recorded)
+
+    def _advice_for_command(self) -> str:
+        """Return the advice without the arguments of `execute_code`, which a command line does not have."""
+        if not self.advises_resume:
+            return self._advice()
+        if self.is_cut_short:
+            return "Once these are sent, the script goes on, and may make more writes than are listed."
+        if self.dry_run:
+            return ""
+        return "\n".join(resume_advice.cautions(self.calls, self.failed_lines if self.may_need_fix else ()))
+
+    def _obstacle(self) -> str | None:
+        if self.obstacle and self.calls:
+            return self.obstacle
+        if self.dry_run or self.has_successor:
+            return None
+        return resume_advice.unkept_result_obstacle(self.run_id, self.calls)
 
     def _attachments(self) -> str:
         lines = "\n".join(f"Attached: {file.path} ({count(file.size, 'byte')})" for file in self.files)

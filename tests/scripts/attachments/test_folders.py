@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -44,6 +45,41 @@ def test_overwriting_replaces_an_earlier_runs_file_but_not_the_runs_own(tmp_path
     assert [file.name for file in attached] == ["a.csv", "a-2.csv", "a.csv"]
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a.csv": "first", "a-2.csv": "second"}
     assert (tmp_path / "a.csv").stat().st_mode == mode
+
+
+needs_root = pytest.mark.skipif(os.name == "nt" or os.geteuid() != 0, reason="Only root can give a file away")
+
+
+@needs_root
+def test_overwriting_keeps_the_owner_and_the_group(tmp_path):
+    (path := tmp_path / "a.csv").write_text("yesterday")
+    os.chown(path, 1234, 5678)
+    os.utime(path, (0, 0))
+    path.chmod(0o640)
+    folders.overwrite(tmp_path, "a.csv", b"today", [])
+    new = path.stat()
+    assert (path.read_text(), new.st_uid, new.st_gid, new.st_mode & 0o7777) == ("today", 1234, 5678, 0o640)
+    assert new.st_mtime > 0
+
+
+@needs_root
+def test_a_file_is_not_overwritten_if_its_group_would_lose_access():
+    with tempfile.TemporaryDirectory() as name:  # Another user cannot reach pytest's own folder.
+        folder = Path(name)
+        os.chown(folder, 1234, -1)
+        for file, mode in [("group.csv", 0o640), ("public.csv", 0o644)]:
+            (folder / file).write_text("yesterday")
+            os.chown(folder / file, 1234, 5678)
+            (folder / file).chmod(mode)
+        os.seteuid(1234)
+        try:
+            folders.overwrite(folder, "public.csv", b"today", [])
+            with pytest.raises(Refusal, match="the group 5678, which would lose its access"):
+                folders.overwrite(folder, "group.csv", b"today", [])
+        finally:
+            os.seteuid(0)
+        contents = {path.name: path.read_text() for path in folder.iterdir()}
+        assert contents == {"group.csv": "yesterday", "public.csv": "today"}
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Links need a privilege on Windows")

@@ -11,14 +11,14 @@ from mcp_codemode.cli.run_source import read_source
 from mcp_codemode.common.errors import ConfigError
 from mcp_codemode.gateway import GatewayRuntime
 from mcp_codemode.runs.subscribers import ClientCallbacks
-from mcp_codemode.scripts.saved.definitions import only_defines_functions
+from mcp_codemode.scripts.saved.definitions import forgotten_function
 
 SHOW = """
 import datetime
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Literal, Optional, TypedDict
+from typing import Annotated, Literal, Optional, TypedDict, Union
 
 class Row(TypedDict):
     id: int
@@ -26,7 +26,9 @@ class Row(TypedDict):
 def show(
     text: str = "", whole: int = 0, real: float = 0, flag: bool = True, maybe: int | None = 1, either: int | str = 0,
     choice: Literal["1", 2] = 2, rows: list[Row] = [], day: Optional[date] = None, price: Annotated[Decimal, "$"] = 0,
-    moment: datetime.datetime | None = None, path: Path = None, bare=None, limit=10, _from: int = 0, **others: str,
+    moment: datetime.datetime | None = None, path: Path = None, bare=None, limit=10, _from: int = 0,
+    first: None | date = None, union: Union[None, date] = None, quoted: "date | None" = None, mixed: date | int = 0,
+    **others: str,
 ):
     values = locals() | others
     return repr(values[others["show"]])
@@ -60,6 +62,9 @@ async def runtime(shared_lab):
         ("choice", "2", 2),
         ("rows", '[{"id": 1}]', [{"id": 1}]),
         ("day", "2030-01-31", date(2030, 1, 31)),
+        ("first", "2030-01-31", date(2030, 1, 31)),
+        ("union", "2030-01-31", date(2030, 1, 31)),
+        ("quoted", "2030-01-31", date(2030, 1, 31)),
         ("moment", "2030-01-31T08:00", datetime(2030, 1, 31, 8)),
         ("price", "0.10000000000000000000001", Decimal("0.10000000000000000000001")),
         ("bare", "5", "5"),
@@ -85,6 +90,9 @@ async def test_a_text_arrives_as_its_annotation_says(runtime, key, text, value):
         ("show", ["rows=[print(1)]"], "Write it as JSON."),
         ("show", ["day=31/01/2030"], "Write it like 2030-01-31."),
         ("show", ["price=1,5"], "Write it like 19.99."),
+        *[("show", [f"price={text}"], "Write it like 19.99.") for text in ("NaN", "sNaN", "-Infinity", "1e999")],
+        ("show", ['rows=[{"id": 1, "x": 1e999}]'], "does not fit"),
+        ("show", ["mixed=1"], "cannot be converted to the type date | int"),
         ("show", ["path=a"], "cannot be converted to the type Path"),
         ("show", ["text=\udcff"], "bytes that are not text"),
         ("show", ["text=a", "text=b"], "given twice"),
@@ -97,7 +105,32 @@ async def test_a_text_that_does_not_fit_is_refused(runtime, name, pairs, message
         await read_source(f"saved.{name}", "", pairs).code(runtime)
 
 
-@pytest.mark.parametrize("ending", ["f()", "x = f()", "f", "return 1", "@f\ndef g(): pass", "assert f", "def ("])
-def test_a_file_that_may_do_something_is_not_taken_for_definitions(ending):
-    definitions = '"""Doc."""\nimport json\nN = 1\ndef f(*_): print(N)\n'
-    assert (only_defines_functions(definitions), only_defines_functions(definitions + ending)) == (True, False)
+UNUSED = '"""Doc."""\nimport json\ndef helper(text): return int(text)\nasync def main(): print(helper("1"), main)\n'
+
+
+@pytest.mark.parametrize(
+    "rest",
+    ["", 'N = int("3")', 'N = helper("3")', "logging.basicConfig()", "try: import x\nexcept ImportError: x = None"],
+)
+def test_a_function_that_nothing_reaches_is_why_a_run_did_nothing(rest):
+    assert forgotten_function(UNUSED + rest) == "main"
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "await main()",
+        "if is_monday: shop.report()",
+        "is_monday and shop.report()",
+        "def job():\n    if is_monday: shop.report()\njob()",
+        "def job():\n    if not is_monday: return\n    shop.report()\njob()",
+        "for day in days: shop.report(day)",
+        "sent = [tools.shop.report(day) for day in days]",
+        "@helper\ndef job():\n    if is_monday: shop.report()",
+        "assert recall('abc').value",
+        "done = stop_run('abc')",
+        "def (",
+    ],
+)
+def test_a_quiet_script_is_not_blamed_for_a_spare_function(rest):
+    assert forgotten_function(UNUSED + rest) is None

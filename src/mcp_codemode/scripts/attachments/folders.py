@@ -9,7 +9,10 @@ import itertools
 import math
 import mimetypes
 import os
+import shutil
 import stat
+import sys
+import tempfile
 import threading
 import time
 from collections.abc import Sequence
@@ -183,10 +186,35 @@ def overwrite(folder: Path, name: str, data: bytes, attached: Sequence[Attachmen
 
 
 def _replace_regular_file(path: Path, data: bytes) -> None:
-    mode = path.lstat().st_mode
-    if not stat.S_ISREG(mode):
+    old = path.lstat()
+    if not stat.S_ISREG(old.st_mode):
         raise Refusal(f"Not attached: {path} is a link or a folder, and only a file is overwritten. Tell the user.")
-    files.write_atomically(path, data, mode=mode & 0o777)
+    if sys.platform == "win32":
+        files.write_atomically(path, data, mode=old.st_mode & 0o777)
+        return
+    # The new file gets its permissions in a private folder, so that nobody sees it with others.
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as private:
+        new = Path(private, path.name)
+        files.write_atomically(new, data)
+        try:
+            os.chown(new, -1, old.st_gid)
+        except OSError:
+            if _group_matters(old.st_mode):
+                raise Refusal(
+                    f"Not attached: {path} belongs to the group {old.st_gid}, which would lose its access, because "
+                    "this user cannot give a file to that group. Tell the user."
+                ) from None
+        shutil.copystat(path, new, follow_symlinks=False)  # On Linux this includes the ACL.
+        os.utime(new)
+        new.chmod(old.st_mode & 0o777)
+        with suppress(OSError):  # Only root can give a file to another user.
+            os.chown(new, old.st_uid, -1)
+        new.replace(path)
+
+
+def _group_matters(mode: int) -> bool:
+    """Return whether a file's group has other rights than everybody else."""
+    return (mode & stat.S_IRWXG) >> 3 != mode & stat.S_IRWXO
 
 
 def _find_copy(folder: Path, name: str, data: bytes, free_number: int) -> Attachment | None:

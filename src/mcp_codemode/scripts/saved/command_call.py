@@ -32,11 +32,20 @@ _HINTS = {
     "array": "Write it as JSON.",
     "object": "Write it as JSON.",
 }
+
+
+def _finite_decimal(text: str) -> Decimal:
+    number = Decimal(text)
+    if not math.isfinite(number):  # A tool's arguments get the same test in the sandbox.
+        raise ValueError(text)
+    return number
+
+
 # The types that JSON lacks. For each: the parser that checks a text here, the same in the script, and an example.
 _PARSED_TYPES: dict[str, tuple[Callable[[str], object], str, str]] = {
     "date": (date.fromisoformat, "datetime.date.fromisoformat", "2030-01-31"),
     "datetime": (datetime.fromisoformat, "datetime.datetime.fromisoformat", "2030-01-31T08:00:00"),
-    "Decimal": (Decimal, "decimal.Decimal", "19.99"),
+    "Decimal": (_finite_decimal, "decimal.Decimal", "19.99"),
 }
 
 
@@ -90,17 +99,31 @@ def _annotation_of(function: FunctionNode, key: str) -> ast.expr | None:
 
 
 def _bare_type(annotation: ast.expr | None) -> str | None:
-    """Return "date" for `date`, `date | None`, `Optional[date]` and `Annotated[date, ...]`."""
+    """Return "date" for `date`, for its union with `None` in any spelling, and for `Annotated[date, ...]`."""
+    if annotation is None:
+        return None
+    names = set(_member_names(annotation)) - {"None"}
+    return names.pop() if len(names) == 1 else None
+
+
+def _member_names(annotation: ast.expr) -> list[str | None]:
+    """Return the name of each member of a union. Any other annotation is a union of one."""
     match annotation:
-        case None:
-            return None
-        case ast.BinOp(left=inner, right=ast.Constant(value=None)):
-            return _bare_type(inner)
-        case ast.Subscript(value=generic, slice=inner) if type_name(generic) == "Optional":
-            return _bare_type(inner)
-        case ast.Subscript(value=generic, slice=ast.Tuple(elts=[inner, *_])) if type_name(generic) == "Annotated":
-            return _bare_type(inner)
-    return type_name(annotation)
+        case ast.Constant(value=None):
+            return ["None"]
+        case ast.Constant(value=str(quoted)):
+            match parse_own_file(quoted):
+                case ast.Module(body=[ast.Expr(value=inner)]):
+                    return _member_names(inner)
+        case ast.BinOp(left=left, op=ast.BitOr(), right=right):
+            return _member_names(left) + _member_names(right)
+        case ast.Subscript(value=generic, slice=inside):
+            members = inside.elts if isinstance(inside, ast.Tuple) else [inside]
+            if type_name(generic) == "Annotated":
+                members = members[:1]
+            if type_name(generic) in ("Annotated", "Optional", "Union"):
+                return [name for member in members for name in _member_names(member)]
+    return [type_name(annotation)]
 
 
 def _parsed_expression(key: str, text: str, bare_type: str) -> str:
