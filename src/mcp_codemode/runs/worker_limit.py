@@ -59,7 +59,7 @@ class WorkerLimit:
     """Decides which run gets the next worker, and which idle session gives up its own."""
 
     def __init__(self, limit: int) -> None:
-        self._limit = limit
+        self.limit = limit
         self._capacity = limit - 1  # This leaves the spare.
         self._unreserved = self._capacity - max(1, int(self._capacity * RESERVED_SHARE))
         self._queue: list[RunWorkerRequest] = []
@@ -67,10 +67,6 @@ class WorkerLimit:
         self._idle_sessions: dict[Session, str] = {}  # Each has its caller's name. The longest idle is first.
         self._borrower: RunWorkerRequest | None = None
         self._loan_timer: asyncio.TimerHandle | None = None
-
-    @property
-    def limit(self) -> int:
-        return self._limit
 
     @property
     def in_use(self) -> int:

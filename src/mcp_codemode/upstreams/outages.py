@@ -65,9 +65,7 @@ class Outages:
             self._mark_down(handle.name, handle.status.cause)
         elif isinstance(handle.server, OpenApiServer) and self._servers[handle.name].is_down_by_calls:
             return  # That its spec has loaded says nothing of the service.
-        elif handle.status.state == "ready":
-            self._mark_up(handle.name)
-        elif handle.status.state == "needs login" or handle.status.fault == "account":
+        elif handle.status.state in ("ready", "needs login") or handle.status.fault == "account":
             self._mark_up(handle.name)  # The server has answered.
 
     def note_idle(self, name: str) -> None:

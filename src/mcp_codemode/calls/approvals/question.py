@@ -80,6 +80,11 @@ class Question(msgspec.Struct, frozen=True):
         return hashlib.sha256(self.text).hexdigest()
 
 
+def read_question(text: bytes) -> Question:
+    """Return the question that a store holds as `text`. Raises `ValueError` or `TypeError` if that is damaged."""
+    return msgspec.structs.replace(msgspec.convert(jsonio.loads(text), Question), stored_text=text)
+
+
 class GivenAnswer(NamedTuple):
     """An answer, and who gave it."""
 

@@ -17,10 +17,9 @@ from pathlib import Path
 from typing import Self
 
 import anyio
-import msgspec
 
-from mcp_codemode.calls.approvals.question import Answer, Question
-from mcp_codemode.common import files, jsonio
+from mcp_codemode.calls.approvals.question import Answer, Question, read_question
+from mcp_codemode.common import files
 from mcp_codemode.store.database import Database
 
 VERSION = 1
@@ -126,8 +125,7 @@ class ApprovalStore:
         questions = []
         for (text,) in await self._database.rows(query, time.time()):
             with suppress(ValueError, TypeError):  # A damaged one cannot be shown, so it expires unanswered.
-                question = msgspec.convert(jsonio.loads(text), Question)
-                questions.append(msgspec.structs.replace(question, stored_text=text))
+                questions.append(read_question(text))
         return questions
 
     async def answer(self, question_id: str, digest: str, answer: Answer) -> bool:

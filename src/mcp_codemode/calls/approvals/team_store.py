@@ -8,10 +8,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-import msgspec
 from msgspec.structs import replace
 
-from mcp_codemode.calls.approvals.question import Answer, Question
+from mcp_codemode.calls.approvals.question import Answer, Question, read_question
 from mcp_codemode.calls.approvals.store import QUIET_SECONDS
 from mcp_codemode.common import jsonio
 from mcp_codemode.common.callers import Identity
@@ -101,8 +100,7 @@ class TeamApprovalStore:
         """Return a question with its calls, or None if those are gone or damaged."""
         (text,) = await self._store.get(_TEXTS, [question_id])
         with suppress(ValueError, TypeError):
-            question = msgspec.convert(jsonio.loads(text or b""), Question)
-            return replace(question, stored_text=text, needs_second_person=state.needs_second_person)
+            return replace(read_question(text or b""), needs_second_person=state.needs_second_person)
         return None
 
     async def answer(self, question_id: str, digest: str, answer: Answer, by: Identity) -> bool:

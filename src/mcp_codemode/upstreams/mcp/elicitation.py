@@ -17,7 +17,7 @@ _WEB_LINK = re.compile(r"https?://\S{1,4000}", re.IGNORECASE)
 
 
 async def relay(server: str, question: Json, user_channel: UserChannel | None) -> Json:
-    """Put a question to the user of `peer`, and return the answer. If nobody can be asked, decline."""
+    """Put a question to the channel's user, and return the answer. If nobody can be asked, decline."""
     if question.get("mode") != "url":
         return await _ask(server, question, user_channel, mode="form")
     if not _is_web_link(question.get("url")):

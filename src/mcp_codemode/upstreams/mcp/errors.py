@@ -4,7 +4,9 @@ from typing import Any
 
 from mcp_codemode.common import jsonio
 from mcp_codemode.common.budgets import TOOL_ERROR_CHARS, quoted
-from mcp_codemode.common.errors import AccountRequired, CallError, Outcome
+from mcp_codemode.common.errors import AccountRequired, CallError, CodemodeError, Outcome
+from mcp_codemode.common.models import Fault
+from mcp_codemode.upstreams.base import PROXY_STATUSES, ConnectionLost, ServerUnreachable
 
 METHOD_NOT_FOUND = -32601
 
@@ -55,3 +57,26 @@ def _outcome_of(code: object, message: str, status: int | None) -> Outcome:
     if code in _PROXY_FAILURE_CODES and any(words in message.lower() for words in _PROXY_FAILURE_WORDS):
         return "unknown"
     return "failed"
+
+
+def fault_of(reason: CodemodeError, *, is_remote: bool) -> Fault:
+    """Return where the fault lies for a failure to connect."""
+    if not is_remote:
+        # A process that started, and then exited or hung, may have been given a wrong secret.
+        return "unknown" if isinstance(reason, CallError) else "server"
+    if not isinstance(reason, CallError):
+        return "unknown"
+    if reason.status in (401, 403):
+        return "account"
+    if reason.status is not None:
+        return "server" if reason.status in PROXY_STATUSES else "unknown"
+    was_cut_off = isinstance(reason, ConnectionLost) and reason.delivered
+    if was_cut_off or isinstance(reason, ServerUnreachable | ServerUnresponsive):
+        return "server"
+    return "unknown"
+
+
+def would_fail_on_any_route(reason: CallError) -> bool:
+    if isinstance(reason, ConnectionLost):
+        return not reason.delivered
+    return isinstance(reason, LoginRequired | ServerUnresponsive)

@@ -63,7 +63,7 @@ class _TaskFollower:
 
     def __init__(self, session: McpSession, task: Json, user_channel: UserChannel) -> None:
         self._session = session
-        self._peer = user_channel
+        self._user_channel = user_channel
         self._task = task
         """The latest state of the task."""
         self._id_params = {"taskId": task["taskId"]}
@@ -114,7 +114,7 @@ class _TaskFollower:
         if not unanswered:
             return
         self._answered_questions.update(unanswered)
-        answers = await self._session.answer_all(unanswered, self._peer)
+        answers = await self._session.answer_all(unanswered, self._user_channel)
         await self._request("tasks/update", self._id_params | {"inputResponses": answers})
 
     async def _fetch_result(self) -> McpResponse:
@@ -131,7 +131,7 @@ class _TaskFollower:
         """Make a request about the task, waiting out any rate limit. The call's own time limit ends the wait."""
         while True:
             try:
-                return await self._session.request(method, params, self._peer)
+                return await self._session.request(method, params, self._user_channel)
             except CallError as error:
                 if not slowdown.asks_to_slow_down(error, repeatable=True):
                     raise

@@ -26,16 +26,14 @@ from mcp_codemode.common.secrets import Masker
 from mcp_codemode.config.models import McpServer
 from mcp_codemode.upstreams.base import (
     LIST_RESOURCES,
-    PROXY_STATUSES,
     READ_RESOURCE,
     ConnectionLost,
-    ServerUnreachable,
     UpstreamKey,
 )
 from mcp_codemode.upstreams.identity import Destination
 from mcp_codemode.upstreams.login_storage import LoginStorage
 from mcp_codemode.upstreams.mcp.connection import McpConnection
-from mcp_codemode.upstreams.mcp.errors import LoginRequired, ServerUnresponsive
+from mcp_codemode.upstreams.mcp.errors import LoginRequired, fault_of, would_fail_on_any_route
 from mcp_codemode.upstreams.mcp.results import resource_result, tool_result
 from mcp_codemode.upstreams.mcp.routes import routes_to_try
 from mcp_codemode.upstreams.mcp.tasks import request_to_completion, requires_task
@@ -171,7 +169,7 @@ class McpUpstream:
         self._connection = None
         if connection is None:
             self._exits_after_one_call = False
-            self._record_disconnect(reason, _fault_of(reason, is_remote=bool(self._server.url)), was_healthy=False)
+            self._record_disconnect(reason, fault_of(reason, is_remote=bool(self._server.url)), was_healthy=False)
             self._wake_waiters(reason)
             return min(2.0**self._failures_in_a_row, self._backoff.unprompted)
 
@@ -213,7 +211,7 @@ class McpUpstream:
                 reason = await connection.serve(route, partial(self._on_listing, connection, started))
             finally:
                 timer.cancel()
-            if self._connection is connection or _would_fail_on_any_route(reason):
+            if self._connection is connection or would_fail_on_any_route(reason):
                 return reason
             reasons.append(reason)
         return reasons[0]
@@ -399,29 +397,6 @@ async def _wait_for_new_listing(connection: McpConnection, call: UpstreamCall | 
         seconds = max(0, min(seconds, seconds_left / 2))
     awaited: list[asyncio.Future[Any]] = [connection.listings.caught_up, connection.channel.ended]
     await asyncio.wait(awaited, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-
-
-def _fault_of(reason: CodemodeError, *, is_remote: bool) -> Fault:
-    """Return where the fault lies for a failure to connect."""
-    if not is_remote:
-        # A process that started, and then exited or hung, may have been given a wrong secret.
-        return "unknown" if isinstance(reason, CallError) else "server"
-    if not isinstance(reason, CallError):
-        return "unknown"
-    if reason.status in (401, 403):
-        return "account"
-    if reason.status is not None:
-        return "server" if reason.status in PROXY_STATUSES else "unknown"
-    was_cut_off = isinstance(reason, ConnectionLost) and reason.delivered
-    if was_cut_off or isinstance(reason, ServerUnreachable | ServerUnresponsive):
-        return "server"
-    return "unknown"
-
-
-def _would_fail_on_any_route(reason: CallError) -> bool:
-    if isinstance(reason, ConnectionLost):
-        return not reason.delivered
-    return isinstance(reason, LoginRequired | ServerUnresponsive)
 
 
 def _is_same_listing(first: Listing, second: Listing) -> bool:
