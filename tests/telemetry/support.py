@@ -3,11 +3,10 @@
 import gzip
 import json
 import os
-import socket
 import subprocess
 import threading
-from contextlib import asynccontextmanager, contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import asynccontextmanager, contextmanager
+from http.server import BaseHTTPRequestHandler
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,34 +17,23 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.lab import COMMAND
 from tests.support import accepts, free_port, missing, until
+from tests.threaded_server import ThreadedServer
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 HOST_SPAN = "00f067aa0ba902b7"
 TRACEPARENT = f"00-{TRACE}-{HOST_SPAN}-01"
 
 
-class Recording(ThreadingHTTPServer):
+class Recording(ThreadedServer):
     """Answers every request with `status`, and keeps it. It can be opened again on the same port."""
 
     def __init__(self, port=0, body=b"{}"):
-        super().__init__(("127.0.0.1", port), _Handler)
+        super().__init__(port, _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.status = 200
         self.body = body
         self.headers = {}
         self.requests = []
-        self.sockets = []
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-        for connection in self.sockets:
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
 
 
 class _Handler(BaseHTTPRequestHandler):

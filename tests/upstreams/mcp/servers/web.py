@@ -4,30 +4,29 @@ import json
 import queue
 import secrets
 import socket
-import threading
 import time
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from tests.threaded_server import ThreadedServer
 from tests.upstreams.mcp.servers.plain import Plain
 
 
-class Web(ThreadingHTTPServer):
+class Web(ThreadedServer):
     """`style` is how it answers: "json" or "stream" for streamable HTTP, "sse" for the older transport.
 
     With "get", calls are accepted with 202 and answered on the GET stream.
     """
 
     def __init__(self, style="json", port=0, oauth=False):
-        super().__init__(("127.0.0.1", port), Handler)
+        super().__init__(port, Handler)
         self.style, self.oauth = style, oauth
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/mcp"
         self.plain = Plain()
         self.session = secrets.token_hex(4)
         self.outbox = queue.Queue()
-        self.seen, self.calls, self.sockets = [], [], []
+        self.seen, self.calls = [], []
         self.faults = []
         """What the next calls get instead of an answer: (status, headers, body), or "cut"."""
         self.busy = {}
@@ -39,17 +38,9 @@ class Web(ThreadingHTTPServer):
         """The Authorization header of its one client. With one, no other can register."""
         self.metadata, self.callback, self.authorizations, self.grants = {}, {}, [], []
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
-
     def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
+        super().__exit__()
         self.outbox.put(None)
-        for connection in self.sockets:
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
 
     def handle_error(self, request, client_address):
         """A client that hangs up is part of the tests."""
